@@ -1,0 +1,51 @@
+#include "common/launch.h"
+
+#include <cstdlib>
+#include <string_view>
+
+namespace archwheel {
+namespace {
+
+constexpr int kFirstSmWithDependentLaunch = 90;
+
+bool dependent_launch_allowed() {
+  const char* setting = std::getenv("ARCHWHEEL_DEPENDENT_LAUNCH");
+  return setting == nullptr || std::string_view(setting) != "0";
+}
+
+// Loads the kernel on the current device, and returns the SM that its image was compiled for.
+int prepare(const void* kernel, int shared_bytes) {
+  cudaFuncAttributes attributes;
+  check_cuda(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
+  check_cuda(
+      cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
+      "reserving shared memory");
+  return attributes.ptxVersion;
+}
+
+}  // namespace
+
+void launch_kernel(const volatile LaunchRecord& record, KernelStates& states,
+                   const Context& context, const LaunchShape& shape, void** arguments) {
+  const void* kernel = record.kernel;
+  const size_t shared_bytes = record.shared_bytes;
+  std::atomic<int>& compiled_sm = states.compiled_sm[context.device().index];
+  if (compiled_sm == 0) compiled_sm = prepare(kernel, shared_bytes);
+
+  cudaLaunchAttribute attributes[2];
+  unsigned count = 0;
+  // The image decides, not the GPU: older PTX that runs on a newer GPU has no wait in it.
+  if (compiled_sm >= kFirstSmWithDependentLaunch && dependent_launch_allowed()) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (shape.cluster.x * shape.cluster.y * shape.cluster.z > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {shape.cluster.x, shape.cluster.y, shape.cluster.z};
+  }
+  const cudaLaunchConfig_t config = {shape.grid,       shape.block, shared_bytes,
+                                     context.stream(), attributes,  count};
+  check_cuda(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
+}
+
+}  // namespace archwheel

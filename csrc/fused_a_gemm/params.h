@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+
+#include "common/context.h"
+
+namespace archwheel::fused_a_gemm {
+
+inline constexpr int kMaxTokens = 16;
+inline constexpr int kSizeMultiple = 64;
+
+// out [m, n] = x [m, k] @ weight [n, k].T. Strides are of rows, in elements.
+struct Params {
+  const void* x;
+  const void* weight;
+  void* out;
+  int64_t x_stride;
+  int64_t weight_stride;
+  int64_t out_stride;
+  int m;
+  int n;
+  int k;
+  Dtype dtype;
+};
+
+}  // namespace archwheel::fused_a_gemm

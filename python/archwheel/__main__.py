@@ -1,0 +1,3 @@
+from archwheel.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,1 @@
+"""SMs, images, the compatibility rule and the list parser. Standard library only."""
