@@ -132,7 +132,8 @@ class Elf:
         rows = list(unpack_table(_SECTION, self.data, offset, size, "the section table"))
         if names_index >= len(rows):
             raise FormatError("the table of section names is missing")
-        names = self._names(*rows[names_index][4:6], [row[0] for row in rows])
+        strings = rows[names_index]
+        names = self._names(strings[4], strings[5], [row[0] for row in rows])
         return [Section(name, *row[1:8]) for name, row in zip(names, rows, strict=True)]
 
     def section(self, name: str) -> Section | None:
