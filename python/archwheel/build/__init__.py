@@ -1,0 +1,1 @@
+"""From an arch list to a verified wheel: plan, toolchain, compilation and packing."""

@@ -1,0 +1,57 @@
+"""What the nox sessions share."""
+
+import os
+import subprocess
+from collections.abc import Mapping
+from pathlib import Path
+
+import nox
+from nox.command import CommandFailed
+
+from archwheel.build.fetch import uv_environment
+from archwheel.errors import ToolchainError
+from archwheel.stacks import find_stack
+
+ROOT = Path(__file__).resolve().parent.parent
+# Runs the package from this checkout, without installing it.
+FROM_SOURCE = {"PYTHONPATH": str(ROOT / "python")}
+PINNED_TORCH = f"torch=={find_stack().torch}"
+
+
+def group(name: str) -> list[str]:
+    """The requirements of a dependency group in pyproject.toml."""
+    project = nox.project.load_toml(ROOT / "pyproject.toml")
+    return list(nox.project.dependency_groups(project, name))
+
+
+def install(session: nox.Session, *arguments: str) -> None:
+    """Installs with uv, which downloads torch once for all sessions, and failing that with pip."""
+    session.env.update(uv_environment())
+    try:
+        if session.venv_backend == "none" or not Path(session.bin, "uv").exists():
+            session.install("uv")
+        try:
+            session.run_install("python", "-m", "uv", "pip", "install", "--quiet", *arguments)
+        except CommandFailed:
+            session.warn("uv failed; trying pip, which reads its own settings")
+            session.run_install("python", "-m", "ensurepip", silent=True)
+            session.run_install("python", "-m", "pip", "install", *arguments)
+    except CommandFailed:
+        session.warn("Check the connection and the package index settings, then run it again.")
+        raise SystemExit(ToolchainError.exit_code) from None
+
+
+def run_python(session: nox.Session, *arguments: str, env: Mapping[str, str] = FROM_SOURCE) -> None:
+    """Ends nox with the child's exit code if it fails. `session.run` would turn each into 1."""
+    settings = {**os.environ, **session.env, **env}
+    paths = [*(session.bin_paths or []), os.environ.get("PATH", os.defpath)]
+    environment = {name: value for name, value in settings.items() if value is not None}
+    environment["PATH"] = os.pathsep.join(paths)
+    with subprocess.Popen(["python", *arguments], env=environment) as child:
+        try:
+            child.wait()
+        except KeyboardInterrupt:
+            child.wait()  # It got the signal too, and has compilers to stop.
+            raise
+    if child.returncode != 0:
+        raise SystemExit(child.returncode if child.returncode > 0 else ToolchainError.exit_code)

@@ -1,0 +1,22 @@
+import nox
+
+from sessions import PINNED_TORCH, ROOT, group, install
+
+_CPP_SUFFIXES = (".c", ".cpp", ".cu", ".cuh", ".h")
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Run ruff, mypy and clang-format."""
+    install(session, *group("lint"), PINNED_TORCH)
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    sources = [
+        str(path.relative_to(ROOT))
+        for folder in ("csrc", "tests", "benchmarks")
+        for path in sorted((ROOT / folder).rglob("*"))
+        if path.suffix in _CPP_SUFFIXES
+    ]
+    session.log(f"clang-format on {len(sources)} files")
+    session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
