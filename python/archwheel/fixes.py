@@ -4,16 +4,24 @@ None of them asks an installer for a bare `archwheel`: on a public registry, tha
 somebody else's.
 """
 
+import platform
 import shlex
 import shutil
 import sys
 import sysconfig
 from collections.abc import Iterable
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
-from archwheel.arch.sm import Sm
+from archwheel import __version__
+from archwheel.arch.sm import Sm, sm_table
 from archwheel.errors import InputError
 from archwheel.index_url import INDEX_VARIABLE, known_index, without_credentials
+from archwheel.installers import Installer, assumed_installer, find_installer
+from archwheel.local_version import LocalVersion, slice_name
+from archwheel.stacks import Stack, find_stack, published_stack
+
+_ASSEMBLER_FOLDER = "~/.cache/archwheel/ptxas"
 
 
 def wheel_fix(
@@ -33,7 +41,7 @@ def wheel_fix(
     except InputError:
         index = None
     if index is None:
-        return build_command(sms, torch_cuda)
+        return build_command(sms, torch_cuda, replace_torch=replace_torch, reinstall=reinstall)
     words = ["--arch", _arch_list(sms)] if name_arch else []
     words += ["--replace-torch"] * replace_torch + ["--reinstall"] * reinstall
     return install_command(index, *words)
@@ -45,9 +53,61 @@ def install_command(index: str, *words: str) -> str:
     return f"{archwheel_command()} install --index {shown} {shlex.join(words)}".rstrip()
 
 
-def build_command(sms: Iterable[Sm], torch_cuda: str | None = None) -> str:
-    """To be run in a checkout of the source."""
-    return shlex.join(["nox", "-s", "build", "--", "--arch", _arch_list(sms)])
+def build_command(
+    sms: Iterable[Sm],
+    torch_cuda: str | None = None,
+    *,
+    replace_torch: bool = False,
+    reinstall: bool = False,
+) -> str:
+    """Builds a wheel for `sms` on the CUDA line of `torch_cuda` if it can, and installs it."""
+    sms = sorted(set(sms))
+    line = published_stack(int(torch_cuda.split(".")[0])) if torch_cuda else None
+    stack = next(
+        (each for each in (line, find_stack()) if each and compiles(each, sms)),
+        find_stack("newest"),
+    )
+    build = ["nox", "-s", "build", "--", "--arch", _arch_list(sms)]
+    build += [] if stack == find_stack() else ["--stack", stack.name]
+    label = LocalVersion(stack.name, slice_name(sms))
+    wheel = f"dist/archwheel-{__version__}+{label}-*_{platform.machine()}.whl"
+    installer = _installer()
+    options = installer.reinstall("archwheel") if reinstall else []
+    if replace_torch or (torch_cuda and stack != line):
+        options = [torch_pin(stack.torch)]
+    install = shlex.join([*installer.install, *options])
+    return f"{shlex.join(build)} && {install} {wheel}  # in archwheel's source folder"
+
+
+def compiles(stack: Stack, sms: Iterable[Sm]) -> bool:
+    return all(sm in sm_table() and sm_table()[sm].toolkit <= stack.cuda for sm in sms)
+
+
+def torch_fix(release: str, *, reinstall: bool = False) -> str:
+    """Installs that release of torch. With `reinstall`, its CUDA libraries come afresh too."""
+    options = ["--force-reinstall"] if reinstall else []
+    return shlex.join([*_installer().install, *options, torch_pin(release)])
+
+
+def torch_pin(release: str) -> str:
+    """A requirement that only the registry's own build of that release meets."""
+    try:
+        other_build = version("torch").startswith(f"{release}+")
+    except (PackageNotFoundError, AttributeError, KeyError):
+        other_build = False
+    # An installed 2.11.0+cpu satisfies ==2.11.0.
+    return f"torch==={release}" if other_build else f"torch=={release}"
+
+
+def assembler_fix(variable: str, sm: Sm) -> str:
+    """Gives Triton a ptxas that knows `sm`. Triton itself stays at the version that torch pins."""
+    stack = next((s for s in map(find_stack, ("default", "newest")) if compiles(s, [sm])), None)
+    pins = stack.pypi if stack else ()
+    compiler = next((p for p in pins if p.startswith("nvidia-cuda-nvcc")), "nvidia-cuda-nvcc")
+    # In a folder of its own, since its dependencies would replace torch's CUDA libraries.
+    install = shlex.join([*_installer().install, "--no-deps", "--upgrade", compiler])
+    ptxas = f"$(echo {_ASSEMBLER_FOLDER}/nvidia/cu*/bin/ptxas)"
+    return f'{install} --target {_ASSEMBLER_FOLDER} && export {variable}="{ptxas}"'
 
 
 def archwheel_command() -> str:
@@ -56,6 +116,10 @@ def archwheel_command() -> str:
     if found and Path(found).parent == Path(sysconfig.get_path("scripts")):
         return "archwheel"
     return shlex.join([sys.executable, "-m", "archwheel"])
+
+
+def _installer() -> Installer:
+    return find_installer() or assumed_installer("pip")
 
 
 def _arch_list(sms: Iterable[Sm]) -> str:
