@@ -1,0 +1,51 @@
+"""The answer to "what runs this op here?"."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from archwheel.arch.image import Image
+from archwheel.arch.sm import Sm
+
+
+class Cause(StrEnum):
+    NOT_BUILT = "not-built"  # another wheel would serve
+    NO_KERNEL = "no-kernel"  # no wheel would
+    NOT_COVERED = "not-covered"  # this call's shape or dtype
+    NOT_LOADED = "not-loaded"  # the library, against this torch and driver
+    NO_TRITON = "no-triton"  # absent, broken, or too old for the GPU
+    NOT_CUDA = "not-cuda"  # the tensors' device
+    NOT_ASKED = "not-asked"  # the caller forced another back end
+
+
+@dataclass(frozen=True)
+class Rejection:
+    backend: str
+    cause: Cause
+    reason: str
+    fix: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.backend}: {self.reason}" + (f". Fix: {self.fix}" if self.fix else "")
+
+
+@dataclass(frozen=True)
+class Support:
+    op: str
+    # None for a device that is not an NVIDIA GPU.
+    sm: Sm | None
+    # None only if the caller forced a back end that cannot serve.
+    backend: str | None
+    rejected: tuple[Rejection, ...] = ()
+    # Set for the cuda back end.
+    variant: str | None = None
+    image: Image | None = None
+
+    @property
+    def reasons(self) -> str:
+        """One indented line for each rejected back end, each led by a line break."""
+        return "".join(f"\n  {rejection}" for rejection in self.rejected)
+
+    def __str__(self) -> str:
+        place = f" on SM {self.sm}" if self.sm else ""
+        code = f" (variant {self.variant}, {self.image})" if self.variant else ""
+        return f"{self.op}{place}: {self.backend or 'no back end'}{code}{self.reasons}"

@@ -1,0 +1,83 @@
+"""Asks the assembler that Triton would use whether it knows an SM. Needs no GPU and no torch."""
+
+import inspect
+import subprocess
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from tempfile import TemporaryDirectory
+from typing import NamedTuple
+
+from archwheel.arch.sm import Sm, sm_table
+from archwheel.dispatch.support import Cause, Rejection
+
+_EMPTY_KERNEL = ".version 6.4 .target sm_75 .address_size 64 .visible .entry probe() { ret; }"
+_TIMEOUT_SECONDS = 60
+# Never a Triton version: torch pins the one that it needs.
+_RESTORE_TRITON = "pip install torch  # brings the Triton that the installed torch pins"
+
+
+class Assembler(NamedTuple):
+    path: str
+    version: str
+    # The environment variable that replaces it.
+    variable: str
+    triton_version: str
+    # What Triton passes as --gpu-name.
+    target: str
+
+
+def find_assembler(sm: Sm) -> Assembler:
+    """Raises whatever an absent or broken Triton raises."""
+    triton = import_module("triton")
+    compiler = import_module("triton.backends.nvidia.compiler")
+    # Triton has two assemblers from 3.6, and picks one by the SM.
+    by_sm = bool(inspect.signature(compiler.get_ptxas).parameters)
+    tool = compiler.get_ptxas(sm.number) if by_sm else compiler.get_ptxas()
+    blackwell = by_sm and sm.major >= 10
+    return Assembler(
+        tool.path,
+        tool.version,
+        "TRITON_PTXAS_BLACKWELL_PATH" if blackwell else "TRITON_PTXAS_PATH",
+        triton.__version__,
+        compiler.sm_arch_from_capability(sm.number),
+    )
+
+
+@cache
+def probe_triton(sm: Sm) -> Rejection | None:
+    """Why the installed Triton cannot serve `sm`, or None if it can."""
+    try:
+        if find_spec("triton") is None:
+            return _rejection("Triton is not installed", _RESTORE_TRITON)
+        assembler = find_assembler(sm)
+        with TemporaryDirectory() as folder:
+            result = subprocess.run(
+                [
+                    assembler.path,
+                    f"--gpu-name={assembler.target}",
+                    f"--output-file={folder}/probe.cubin",
+                    f"--input-as-string={_EMPTY_KERNEL}",
+                ],
+                capture_output=True,
+                timeout=_TIMEOUT_SECONDS,
+                check=False,
+            )
+    except Exception as error:  # a broken install can raise anything on import
+        return _rejection(
+            f"Triton is broken ({type(error).__name__}: {error})",
+            f"pip uninstall -y triton && {_RESTORE_TRITON}",
+        )
+    if result.returncode == 0:
+        return None
+    info = sm_table().get(sm)
+    toolkit = f"CUDA {'.'.join(map(str, info.toolkit))} or later" if info else "a newer CUDA"
+    return _rejection(
+        f"the assembler of Triton {assembler.triton_version} (ptxas {assembler.version}) "
+        f"does not know {assembler.target}",
+        f"export {assembler.variable}=/usr/local/cuda/bin/ptxas  # from {toolkit}",
+    )
+
+
+def _rejection(reason: str, fix: str) -> Rejection:
+    return Rejection("triton", Cause.NO_TRITON, reason, fix)

@@ -1,0 +1,192 @@
+"""sink_attention: causal attention with one sink per head, over a paged or plain cache."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from archwheel.errors import InputError
+from archwheel.ops import reference
+from archwheel.ops.arguments import (
+    FLOAT_DTYPES,
+    check_integer,
+    check_no_grad,
+    check_number,
+    check_tensor,
+    prepare_out,
+    refuse,
+)
+from archwheel.ops.dispatcher import Backends, dispatch, dtype_gaps
+from archwheel.ops.shortcut import REFUSALS, may_skip_checks, opaque_op
+from archwheel.triton_kernels.configs import MAX_HEAD_DIM
+
+CUDA_HEAD_DIMS = (64, 128)
+
+_INT32_MAX = 2**31 - 1
+
+_native: dict[tuple[object, ...], tuple[Callable[..., None], str]] = {}
+
+
+def sink_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    sinks: Tensor,
+    *,
+    cu_seqlens_q: Tensor,
+    seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    block_table: Tensor | None = None,
+    window: int | None = None,
+    scale: float | None = None,
+    out: Tensor | None = None,
+    backend: str | None = None,
+) -> Tensor:
+    """Attention of packed queries `[tokens, Hq, D]` over a cache `[pages, page_size, Hkv, D]`.
+
+    It is causal, aligned to the end of each sequence's keys, and `window` keeps that many keys.
+    `exp(sinks[h])` joins the softmax's denominator. With no `block_table`, page `b` is all of
+    sequence `b`. The two `max_` arguments are upper bounds.
+    """
+    batch = (q, k, v, sinks, cu_seqlens_q, seqlens_k, block_table, max_seqlen_q, max_seqlen_k)
+    if is_compiling():
+        check_no_grad(q=q, k=k, v=v, sinks=sinks, out=out)
+        out = q.new_empty(q.shape) if out is None else out
+        _opaque(*batch, window, scale, out, backend)
+        return out
+    try:
+        shape = q.shape
+        op, variant = _native[q.device, q.dtype, shape[2], backend]
+        factor = shape[2] ** -0.5 if scale is None else scale
+        # The library reads a window of 0 as none, and NaN differs from itself.
+        if window != 0 and factor == factor and may_skip_checks(out, q, k, v, sinks):
+            result = q.new_empty(shape) if out is None else out
+            op(*batch, 0 if window is None else window, factor, result, variant)
+            return result
+    except REFUSALS:
+        pass
+    return _checked(*batch, window, scale, out, backend)
+
+
+def _checked(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    sinks: Tensor,
+    cu_seqlens_q: Tensor,
+    seqlens_k: Tensor,
+    block_table: Tensor | None,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    window: int | None,
+    scale: float | None,
+    out: Tensor | None,
+    backend: str | None,
+) -> Tensor:
+    _check_tensors(q, k, v, sinks, cu_seqlens_q, seqlens_k, block_table)
+    check_no_grad(q=q, k=k, v=v, sinks=sinks, out=out)
+    head_dim = q.shape[2]
+    max_seqlen_q = check_integer("max_seqlen_q", max_seqlen_q, 0)
+    max_seqlen_k = check_integer("max_seqlen_k", max_seqlen_k, 0)
+    if window is not None:
+        window = min(check_integer("window", window, 1), _INT32_MAX)
+    scale = head_dim**-0.5 if scale is None else check_number("scale", scale)
+    result = prepare_out(out, q.shape, "q", q)
+
+    uncovered = dtype_gaps(q)
+    if head_dim not in CUDA_HEAD_DIMS:
+        uncovered["cuda"] = f"the head dimension must be 64 or 128, not {head_dim}"
+    if head_dim > MAX_HEAD_DIM:
+        uncovered["triton"] = f"the head dimension must be at most 128, not {head_dim}"
+    tensors = (q, k, v, sinks, cu_seqlens_q, seqlens_k, block_table)
+
+    def run_cuda(variant: str) -> None:
+        op = torch.ops.archwheel.sink_attention.default
+        op(*tensors, max_seqlen_q, max_seqlen_k, window or 0, scale, result, variant)
+        _native[q.device, q.dtype, head_dim, backend] = op, variant
+
+    def run_triton() -> None:
+        from archwheel.ops import triton_launch
+
+        triton_launch.sink_attention(*tensors, window or _INT32_MAX, scale, result)
+
+    def run_reference() -> None:
+        exact = reference.sink_attention(
+            q,
+            k,
+            v,
+            sinks,
+            cu_seqlens_q=cu_seqlens_q,
+            seqlens_k=seqlens_k,
+            max_seqlen_q=max_seqlen_q,
+            max_seqlen_k=max_seqlen_k,
+            block_table=block_table,
+            window=window,
+            scale=scale,
+        )
+        result.copy_(exact)
+
+    backends = Backends(run_cuda, run_triton, run_reference)
+    dispatch("sink_attention", q.device, backend, uncovered, backends)
+    return result
+
+
+def _check_tensors(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    sinks: Tensor,
+    cu_seqlens_q: Tensor,
+    seqlens_k: Tensor,
+    block_table: Tensor | None,
+) -> None:
+    check_tensor("q", q, ["tokens", "heads", "head_dim"], FLOAT_DTYPES)
+    _, heads, head_dim = q.shape
+    if heads == 0 or head_dim == 0:
+        refuse("q", q, "have at least one head, of at least one element")
+    check_tensor("k", k, ["pages", "page_size", "kv_heads", head_dim], [q.dtype], q.device)
+    if k.shape[2] == 0 or heads % k.shape[2]:
+        refuse("k", k, f"have a number of heads that divides the {heads} of `q`")
+    check_tensor("v", v, k.shape, [q.dtype], q.device)
+    check_tensor("sinks", sinks, [heads], FLOAT_DTYPES, q.device)
+    check_tensor("cu_seqlens_q", cu_seqlens_q, ["sequences + 1"], [torch.int32], q.device)
+    check_tensor("seqlens_k", seqlens_k, ["sequences"], [torch.int32], q.device)
+    sequences = seqlens_k.shape[0]
+    if cu_seqlens_q.shape[0] != sequences + 1:
+        raise InputError(
+            f"`cu_seqlens_q` must have one more entry than `seqlens_k`; "
+            f"got {cu_seqlens_q.shape[0]} and {sequences}"
+        )
+    if block_table is not None:
+        check_tensor("block_table", block_table, [sequences, "pages"], [torch.int32], q.device)
+    elif k.shape[0] < sequences:
+        refuse("k", k, f"have a page for each of the {sequences} sequences, or a `block_table`")
+
+
+def _run_opaque(*arguments: Any) -> None:
+    *tensors, cu_seqlens_q, seqlens_k, block_table, max_q, max_k, window, scale, out, backend = (
+        arguments
+    )
+    sink_attention(
+        *tensors,
+        cu_seqlens_q=cu_seqlens_q,
+        seqlens_k=seqlens_k,
+        max_seqlen_q=max_q,
+        max_seqlen_k=max_k,
+        block_table=block_table,
+        window=window,
+        scale=scale,
+        out=out,
+        backend=backend,
+    )
+
+
+_opaque = opaque_op(
+    "sink_attention(Tensor q, Tensor k, Tensor v, Tensor sinks, Tensor cu_seqlens_q, "
+    "Tensor seqlens_k, Tensor? block_table, SymInt max_seqlen_q, SymInt max_seqlen_k, "
+    "SymInt? window, float? scale, Tensor(a!) out, str? backend) -> ()",
+    _run_opaque,
+)

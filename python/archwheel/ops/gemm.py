@@ -1,0 +1,75 @@
+"""fused_a_gemm: a projection of a few tokens, bound by reading the weight."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+from archwheel.ops.arguments import FLOAT_DTYPES, check_no_grad, check_tensor, prepare_out
+from archwheel.ops.dispatcher import Backends, dispatch, dtype_gaps
+from archwheel.ops.shortcut import REFUSALS, may_skip_checks, opaque_op
+
+MAX_TOKENS = 16
+SIZE_MULTIPLE = 64
+
+_native: dict[tuple[object, ...], tuple[Callable[..., None], str]] = {}
+
+
+def fused_a_gemm(
+    x: Tensor, weight: Tensor, *, out: Tensor | None = None, backend: str | None = None
+) -> Tensor:
+    """`x @ weight.T` with float32 accumulation. More than 16 rows go to torch.mm, by design."""
+    if is_compiling():
+        check_no_grad(x=x, weight=weight, out=out)
+        out = x.new_empty(x.shape[:1] + weight.shape[:1]) if out is None else out
+        _opaque(x, weight, out, backend)
+        return out
+    try:
+        shape = weight.shape
+        op, variant = _native[x.device, x.dtype, shape, backend]
+        tokens = x.shape[0]
+        if tokens <= MAX_TOKENS and may_skip_checks(out, x, weight):
+            result = x.new_empty((tokens, shape[0])) if out is None else out
+            op(x, weight, result, variant)
+            return result
+    except REFUSALS:
+        pass
+    return _checked(x, weight, out, backend)
+
+
+def _checked(x: Tensor, weight: Tensor, out: Tensor | None, backend: str | None) -> Tensor:
+    check_tensor("x", x, ["M", "K"], FLOAT_DTYPES)
+    check_tensor("weight", weight, ["N", x.shape[1]], [x.dtype], x.device)
+    check_no_grad(x=x, weight=weight, out=out)
+    tokens, (n, k) = x.shape[0], weight.shape
+    result = prepare_out(out, (tokens, n), "x", x)
+
+    uncovered = dtype_gaps(x)
+    uncovered.pop("triton", None)
+    if n % SIZE_MULTIPLE or k % SIZE_MULTIPLE:
+        uncovered["cuda"] = f"N and K must be multiples of {SIZE_MULTIPLE}, not {n} and {k}"
+    if tokens > MAX_TOKENS:
+        uncovered["cuda"] = f"it takes at most {MAX_TOKENS} rows, and torch.mm serves more"
+        backend = "reference" if backend is None else backend
+
+    def run_cuda(variant: str) -> None:
+        op = torch.ops.archwheel.fused_a_gemm.default
+        op(x, weight, result, variant)
+        _native[x.device, x.dtype, weight.shape, backend] = op, variant
+
+    def run_reference() -> None:
+        torch.mm(x, weight.T, out=result)
+
+    backends = Backends(run_cuda, None, run_reference, reference_syncs=False)
+    dispatch("fused_a_gemm", x.device, backend, uncovered, backends)
+    return result
+
+
+def _run_opaque(x: Tensor, weight: Tensor, out: Tensor, backend: str | None) -> None:
+    fused_a_gemm(x, weight, out=out, backend=backend)
+
+
+_opaque = opaque_op(
+    "fused_a_gemm(Tensor x, Tensor weight, Tensor(a!) out, str? backend) -> ()", _run_opaque
+)

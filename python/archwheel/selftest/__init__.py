@@ -1,0 +1,1 @@
+"""Runs every op and variant on the local GPUs against the reference."""
