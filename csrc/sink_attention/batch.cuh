@@ -1,0 +1,170 @@
+// The batch as kernels see it. Every value read from the caller's metadata is clamped here, so
+// wrong metadata gives wrong numbers but never an access outside a tensor.
+//
+// A row is one query head of one token. The rows of a sequence that share a KV head are numbered
+// token by token, so that a tile of them reads each key once.
+#pragma once
+
+#include <numbers>
+
+#include "common/ptx.cuh"
+#include "sink_attention/params.h"
+
+namespace archwheel::sink_attention {
+
+__device__ inline int clamp(int value, int low, int high) { return min(max(value, low), high); }
+__device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
+
+__device__ inline int first_token_of(const Params& p, int sequence) {
+  return clamp(p.cu_seqlens_q[sequence], 0, p.tokens);
+}
+
+struct Sequence {
+  int index;
+  int first_token;
+  int tokens;
+  int keys;
+
+  __device__ static Sequence load(const Params& p, int index) {
+    const int first_token = first_token_of(p, index);
+    return {index, first_token, max(first_token_of(p, index + 1) - first_token, 0),
+            clamp(p.seqlens_k[index], 0, p.capacity)};
+  }
+};
+
+// Consecutive rows of one sequence and KV head.
+struct RowBlock {
+  Sequence sequence;
+  int kv_head;
+  int first_row;
+  int rows;  // none if not positive
+
+  __device__ static RowBlock of(const Params& p, const Sequence& sequence, int kv_head,
+                                int first_row, int max_rows) {
+    return {sequence, kv_head, first_row,
+            min(sequence.tokens * p.group.value - first_row, max_rows)};
+  }
+
+  // The last key that a row sees; negative if it sees none.
+  __device__ int position(const Params& p, int row) const {
+    return sequence.keys - sequence.tokens + p.group.divide(first_row + row);
+  }
+
+  __device__ int key_begin(const Params& p) const { return max(position(p, 0) + 1 - p.window, 0); }
+  __device__ int key_end(const Params& p) const { return max(position(p, rows - 1) + 1, 0); }
+
+  // Whether some row must not see some of these keys.
+  __device__ bool needs_mask(const Params& p, int first_key, int keys) const {
+    return first_key + keys - 1 > position(p, 0) || first_key <= position(p, rows - 1) - p.window;
+  }
+
+  __device__ int token(const Params& p, int row) const {
+    return sequence.first_token + p.group.divide(first_row + row);
+  }
+
+  __device__ int head(const Params& p, int row) const {
+    return (kv_head - p.group.divide(first_row + row)) * p.group.value + first_row + row;
+  }
+
+  template <class T>
+  __device__ T* address(const Params& p, const Heads& tensor, int row) const {
+    return static_cast<T*>(tensor.data) + token(p, row) * tensor.token_stride +
+           head(p, row) * tensor.head_stride;
+  }
+};
+
+// Prefill work is numbered without a prefix sum: the blocks of sequence b start at place
+// (its first row in the whole batch) / block_rows + b, which leaves at most one empty place each.
+inline int count_prefill_places(const Params& p, int block_rows) {
+  return (p.tokens * p.group.value - 1) / block_rows + std::max(p.batch, 1);
+}
+
+__device__ inline RowBlock find_prefill_block(const Params& p, int place, int kv_head,
+                                              const Divisor& block_rows, int decode_tokens) {
+  if (p.batch == 0) return {};
+  const auto first_place = [&](int first_token, int index) {
+    return block_rows.divide(first_token * p.group.value) + index;
+  };
+  int index = 0;
+  for (int end = p.batch; end - index > 1;) {
+    const int middle = (index + end) / 2;
+    (first_place(first_token_of(p, middle), middle) <= place ? index : end) = middle;
+  }
+  const Sequence sequence = Sequence::load(p, index);
+  const int block = place - first_place(sequence.first_token, index);
+  if (sequence.tokens <= decode_tokens || block < 0 ||
+      block > block_rows.divide(sequence.tokens * p.group.value)) {
+    return {};
+  }
+  return RowBlock::of(p, sequence, kv_head, block * block_rows.value, block_rows.value);
+}
+
+// The table's entry for a key below the sequence's length. It is clamped only where it is used,
+// by checked_page(), so that the load can stay in flight.
+__device__ inline int load_page(const Params& p, int sequence, int key) {
+  if (p.block_table == nullptr) return sequence;
+  return p.block_table[sequence * p.table_stride + p.page_size.divide(key)];
+}
+
+__device__ inline int checked_page(const Params& p, int page) {
+  return min(static_cast<unsigned>(page), static_cast<unsigned>(p.pages - 1));
+}
+
+__device__ inline int slot_in_page(const Params& p, int key) {
+  return key - p.page_size.divide(key) * p.page_size.value;
+}
+
+__device__ inline float load_sink_log2(const Params& p, int head) {
+  const float sink = p.sinks_dtype == Dtype::kFloat32 ? static_cast<const float*>(p.sinks)[head]
+                     : p.sinks_dtype == Dtype::kFloat16
+                         ? __half2float(static_cast<const Float16*>(p.sinks)[head])
+                         : __bfloat162float(static_cast<const Bfloat16*>(p.sinks)[head]);
+  return sink * std::numbers::log2e_v<float>;
+}
+
+// Tokens outside every sequence, such as a CUDA graph's padding. Their output is zero.
+struct Padding {
+  int real_begin;
+  int real_end;
+
+  __device__ explicit Padding(const Params& p)
+      : real_begin(p.cu_seqlens_q[0]), real_end(p.cu_seqlens_q[p.batch]) {}
+
+  // Shared among `warps` warps, of which this is number `warp`.
+  template <int D>
+  __device__ void clear(const Params& p, int64_t warp, int64_t warps) const {
+    constexpr int kLanesPerRow = D * sizeof(uint16_t) / sizeof(uint4);
+    const int begin = clamp(real_begin, 0, p.tokens);
+    const int real = max(clamp(real_end, 0, p.tokens) - begin, 0);
+#pragma unroll 1
+    for (int64_t i = warp; i < p.tokens - real; i += warps) {
+      auto* token =
+          static_cast<uint16_t*>(p.out.data) + (i < begin ? i : i + real) * p.out.token_stride;
+#pragma unroll 1
+      for (int head = lane_index() / kLanesPerRow; head < p.kv_heads * p.group.value;
+           head += kWarpSize / kLanesPerRow) {
+        reinterpret_cast<uint4*>(token +
+                                 head * p.out.head_stride)[lane_index() % kLanesPerRow] = {};
+      }
+    }
+  }
+
+  // Shared among all the warps of a one-dimensional grid.
+  template <int D>
+  __device__ void clear(const Params& p) const {
+    const int64_t warps = blockDim.x / kWarpSize;
+    clear<D>(p, blockIdx.x * warps + threadIdx.x / kWarpSize, gridDim.x * warps);
+  }
+};
+
+// Calls `run.operator()<T, D>()` with the call's element type and head dimension.
+template <class Run>
+void with_head_type(const Params& p, Run run) {
+  const auto with_dimension = [&]<class T>() {
+    p.head_dim == 64 ? run.template operator()<T, 64>() : run.template operator()<T, 128>();
+  };
+  p.dtype == Dtype::kBfloat16 ? with_dimension.template operator()<Bfloat16>()
+                              : with_dimension.template operator()<Float16>();
+}
+
+}  // namespace archwheel::sink_attention

@@ -1,0 +1,40 @@
+// Which kernel serves which sequence. Lengths live on the device, so the host picks one threshold:
+// sequences of up to that many query tokens are decoded, and longer ones prefilled.
+#pragma once
+
+#include "sink_attention/params.h"
+
+namespace archwheel::sink_attention {
+
+inline constexpr int kDecodeRows = 16;
+
+struct Routing {
+  int decode_tokens;  // 0: no decode launch
+  bool prefills;
+
+  Routing(const Params& p, const Device& device) {
+    constexpr int kShortRows = 4 * kDecodeRows;
+    constexpr int kLongKeys = 1024;
+    const int64_t longest_rows = int64_t{p.max_seqlen_q} * p.group.value;
+    // A few tokens against a long cache would leave most SMs without a prefill block.
+    const bool needs_split_keys =
+        p.max_visible_keys() >= kLongKeys &&
+        longest_rows * p.kv_heads * p.batch <= 2 * kDecodeRows * device.multiprocessors;
+    if (p.batch > 0 && (p.max_seqlen_q <= 1 || longest_rows <= kShortRows || needs_split_keys)) {
+      decode_tokens = std::max(p.max_seqlen_q, 1);
+      prefills = false;
+    } else {
+      const bool all_longest = int64_t{p.max_seqlen_q} * p.batch <= p.tokens;
+      decode_tokens = all_longest ? 0 : std::max(kDecodeRows / p.group.value, 1);
+      prefills = true;
+    }
+  }
+};
+
+namespace sm80 {
+
+void decode(const Params& p, int decode_tokens, Context& context);
+void prefill(const Params& p, int decode_tokens, Context& context);
+
+}  // namespace sm80
+}  // namespace archwheel::sink_attention

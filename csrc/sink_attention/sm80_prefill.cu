@@ -1,0 +1,139 @@
+// A block owns 128 rows of one sequence and KV head, and each warp keeps its rows' queries and sums
+// in registers. All warps copy the next 64 keys while they multiply the current ones. Blocks run
+// from the batch's last rows to its first, so the longest start first.
+#include "common/launch.cuh"
+#include "sink_attention/routing.h"
+#include "sink_attention/warp_mma.cuh"
+
+namespace archwheel::sink_attention::sm80 {
+
+constexpr int kBlockRows = 128;
+constexpr int kTileKeys = 64;
+
+template <int D>
+struct PrefillShape {
+  static constexpr int kGroups = D == 64 ? 2 : 1;  // of 16 rows, per warp: what registers allow
+  static constexpr int kWarps = kBlockRows / (kGroups * kWarpRows);
+  static constexpr int kThreads = kWarps * kWarpSize;
+  static constexpr int kWarpKeys = kTileKeys / kWarps;
+};
+
+template <int D>
+struct PrefillShared {
+  Tile<kBlockRows, D> rows;  // the queries, then the output
+  KeyValueTile<kTileKeys, D> stages[2];
+};
+
+template <class T, int D, int Rows>
+__device__ void copy_queries(const Params& p, const RowBlock& block, int first_row,
+                             Tile<kBlockRows, D>& target) {
+  constexpr int kChunks = D / kChunkElements;
+  const int chunk = lane_index() % kChunks;
+#pragma unroll
+  for (int step = 0; step < Rows; step += kWarpSize / kChunks) {
+    const int row = first_row + step + lane_index() / kChunks;
+    const T* source = block.address<T>(p, p.q, min(row, block.rows - 1));
+    copy_async(target.address(row, chunk), source + chunk * kChunkElements, row < block.rows);
+  }
+  commit_copies();
+}
+
+template <class T, int D>
+__device__ void prefill_block(const Params& p, const RowBlock& block, PrefillShared<D>& shared) {
+  using Shape = PrefillShape<D>;
+  constexpr int kGroups = Shape::kGroups;
+  const int warp = threadIdx.x / kWarpSize;
+  const int first_row = warp * kGroups * kWarpRows;
+  const int begin = block.key_begin(p);
+  const int end = block.key_end(p);
+  Softmax<T, D, kTileKeys> softmax[kGroups];
+#pragma unroll
+  for (auto& group : softmax) group.reset();
+
+  if (begin < end) {
+    const KeyCopier<T, D, Shape::kWarpKeys> copier(p, block, end);
+    const int first_copied = warp * Shape::kWarpKeys;
+    int page = copier.look_up(begin + first_copied);
+    const auto fetch = [&](int key, int stage) {
+      copier.copy(key + first_copied, page, shared.stages[stage], first_copied);
+      commit_copies();
+      page = copier.look_up(key + kTileKeys + first_copied);
+    };
+    copy_queries<T, D, kGroups * kWarpRows>(p, block, first_row, shared.rows);
+    fetch(begin, 0);
+    wait_for_copies<1>();
+    __syncwarp();
+    uint32_t queries[kGroups][D / 16][4];
+#pragma unroll
+    for (int i = 0; i < kGroups * D / 16; ++i) {
+      const int group = i / (D / 16);
+      const int depth = i % (D / 16);
+      load_matrices(queries[group][depth],
+                    shared.rows.address(first_row + group * kWarpRows + lane_index() % 16,
+                                        2 * depth + lane_index() / 16));
+    }
+
+#pragma unroll 1
+    for (int key = begin, stage = 0; key < end; key += kTileKeys, stage ^= 1) {
+      wait_for_copies<0>();
+      __syncthreads();
+      if (key + kTileKeys < end) fetch(key + kTileKeys, stage ^ 1);
+      if (first_row >= block.rows) continue;
+      float scores[kGroups][kTileKeys / 8][4];
+      multiply_keys<T>(queries, shared.stages[stage].k, scores);
+      if (block.needs_mask(p, key, kTileKeys)) {
+#pragma unroll
+        for (int i = 0; i < 2 * kGroups; ++i) {
+          const int row = first_row + i / 2 * kWarpRows + fragment_row(i % 2);
+          mask_row(scores[i / 2], i % 2, block.position(p, row) - key, p.window);
+        }
+      }
+      uint32_t weights[kGroups][kTileKeys / 16][4];
+#pragma unroll
+      for (int group = 0; group < kGroups; ++group) {
+        if (key == begin) {
+          softmax[group].weigh_first(scores[group], p.scale_log2, weights[group]);
+        } else {
+          softmax[group].weigh_optimistically(scores[group], p.scale_log2, weights[group]);
+        }
+      }
+      multiply_values<T>(weights, shared.stages[stage].v, softmax);
+    }
+  }
+
+  __syncwarp();
+#pragma unroll
+  for (int group = 0; group < kGroups; ++group) {
+    const int row = first_row + group * kWarpRows;
+    const float sinks_log2[] = {load_sink_log2(p, block.head(p, row + fragment_row(0))),
+                                load_sink_log2(p, block.head(p, row + fragment_row(1)))};
+    store_rows(p, block, row, softmax[group], sinks_log2, shared.rows);
+  }
+}
+
+template <class T, int D>
+__global__ __launch_bounds__(PrefillShape<D>::kThreads,
+                             1) void prefill_kernel(const __grid_constant__ Params p,
+                                                    const Divisor block_rows,
+                                                    const int decode_tokens) {
+  extern __shared__ uint4 memory[];
+  wait_for_previous_kernel();
+  allow_next_kernel();
+  const Padding padding(p);
+  const int work = gridDim.x - 1 - blockIdx.x;
+  const RowBlock block =
+      find_prefill_block(p, work / p.kv_heads, work % p.kv_heads, block_rows, decode_tokens);
+  padding.clear<D>(p);
+  if (block.rows > 0) prefill_block<T, D>(p, block, *reinterpret_cast<PrefillShared<D>*>(memory));
+}
+
+void prefill(const Params& p, int decode_tokens, Context& context) {
+  const unsigned blocks = count_prefill_places(p, kBlockRows) * p.kv_heads;
+  with_head_type(p, [&]<class T, int D>() {
+    launch<prefill_kernel<T, D>, sizeof(PrefillShared<D>)>(
+        context, {.grid = blocks, .block = PrefillShape<D>::kThreads}, p, Divisor(kBlockRows),
+        decode_tokens);
+  });
+}
+
+}  // namespace archwheel::sink_attention::sm80

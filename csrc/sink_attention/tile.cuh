@@ -1,0 +1,64 @@
+// Rows of Q, K, V or output in shared memory.
+#pragma once
+
+#include "sink_attention/softmax.cuh"
+
+namespace archwheel::sink_attention {
+
+inline constexpr int kWarpRows = 16;
+inline constexpr int kChunkElements = 8;
+inline constexpr int kPanelChunks = 8;
+inline constexpr int kPanelColumns = kPanelChunks * kChunkElements;
+
+// Panels of 64 columns, each row's 16-byte chunks permuted by the row number. That is free of bank
+// conflicts along rows and along columns, and is the 128-byte swizzle of TMA and wgmma.
+template <int Rows, int D>
+struct Tile {
+  static constexpr int kChunks = D / kChunkElements;
+  static constexpr int kPanels = D / kPanelColumns;
+
+  uint4 panels[kPanels][Rows][kPanelChunks];
+
+  __device__ uint4* chunk(unsigned row, unsigned index) {
+    return &panels[index / kPanelChunks][row][(index ^ row) % kPanelChunks];
+  }
+
+  __device__ uint32_t address(int row, int index) { return shared_address(chunk(row, index)); }
+};
+
+template <int Keys, int D>
+struct KeyValueTile {
+  Tile<Keys, D> k;
+  Tile<Keys, D> v;
+};
+
+// Finishes a warp's 16 rows, from `first_row` of the block. They pass through the same rows of
+// `staging`, so that the stores are whole lines.
+template <class T, int D, int Keys, int Rows>
+__device__ inline void store_rows(const Params& p, const RowBlock& block, int first_row,
+                                  const Softmax<T, D, Keys>& softmax, const float (&sinks_log2)[2],
+                                  Tile<Rows, D>& staging) {
+  constexpr int kChunks = Tile<Rows, D>::kChunks;
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float factor =
+        output_factor(softmax.peak[half], softmax.row_weight(half), sinks_log2[half]);
+#pragma unroll
+    for (int chunk = 0; chunk < kChunks; ++chunk) {
+      const float* pair = &softmax.sums[chunk][2 * half];
+      auto* words =
+          reinterpret_cast<uint32_t*>(staging.chunk(first_row + fragment_row(half), chunk));
+      words[lane_index() % 4] = pack_pair<T>(pair[0] * factor, pair[1] * factor);
+    }
+  }
+  __syncwarp();
+#pragma unroll
+  for (int step = 0; step < kWarpRows; step += kWarpSize / kChunks) {
+    const int row = first_row + step + lane_index() / kChunks;
+    const int chunk = lane_index() % kChunks;
+    const uint4 values = *staging.chunk(row, chunk);
+    if (row < block.rows) reinterpret_cast<uint4*>(block.address<T>(p, p.out, row))[chunk] = values;
+  }
+}
+
+}  // namespace archwheel::sink_attention
