@@ -10,14 +10,12 @@ from archwheel.arch.sm import Sm
 from archwheel.dispatch.support import Cause, Rejection, Support
 from archwheel.dispatch.triton_probe import probe_triton
 from archwheel.errors import InputError
-from archwheel.fixes import wheel_fix
+from archwheel.fixes import torch_fix, wheel_fix
 from archwheel.kernel_table import kernel_table
 from archwheel.manifest import Manifest
+from archwheel.triton_kernels.configs import TRITON_MIN_SM, TRITON_OPS
 
 BACKENDS = ("cuda", "triton", "reference")
-TRITON_OPS = ("sink_attention", "mxfp4_moe")
-TRITON_MIN_SM = Sm(7, 5)
-BFLOAT16_MIN_SM = Sm(8, 0)
 
 _Version = tuple[int, ...]
 _table = cache(kernel_table)
@@ -103,10 +101,10 @@ def library_rejection(setup: Setup, sm: Sm | None = None) -> Rejection | None:
         stack = manifest.stack
         if setup.torch_cuda is None:
             reason = f"torch {setup.torch_version} was built without CUDA"
-            return rejection(Cause.NOT_LOADED, reason, replace_torch=True)
+            return Rejection("cuda", Cause.NOT_LOADED, reason, torch_fix(stack.torch))
         if _numbers(setup.torch_version) < _numbers(stack.min_torch):
             reason = f"this wheel needs torch {stack.min_torch} or later, not {setup.torch_version}"
-            return rejection(Cause.NOT_LOADED, reason, replace_torch=True)
+            return Rejection("cuda", Cause.NOT_LOADED, reason, torch_fix(stack.torch))
         if _numbers(setup.torch_cuda)[0] != _numbers(stack.cuda)[0]:
             reason = (
                 f"this wheel was built for CUDA {stack.cuda}, "

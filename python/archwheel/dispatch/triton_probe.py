@@ -4,17 +4,18 @@ import inspect
 import subprocess
 from functools import cache
 from importlib import import_module
+from importlib.metadata import PackageNotFoundError, version
 from importlib.util import find_spec
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
-from archwheel.arch.sm import Sm, sm_table
+from archwheel.arch.sm import Sm
 from archwheel.dispatch.support import Cause, Rejection
+from archwheel.fixes import assembler_fix, torch_fix
+from archwheel.stacks import find_stack
 
 _EMPTY_KERNEL = ".version 6.4 .target sm_75 .address_size 64 .visible .entry probe() { ret; }"
 _TIMEOUT_SECONDS = 60
-# Never a Triton version: torch pins the one that it needs.
-_RESTORE_TRITON = "pip install torch  # brings the Triton that the installed torch pins"
 
 
 class Assembler(NamedTuple):
@@ -49,7 +50,7 @@ def probe_triton(sm: Sm) -> Rejection | None:
     """Why the installed Triton cannot serve `sm`, or None if it can."""
     try:
         if find_spec("triton") is None:
-            return _rejection("Triton is not installed", _RESTORE_TRITON)
+            return _rejection("Triton is not installed", _torch_with_its_triton())
         assembler = find_assembler(sm)
         with TemporaryDirectory() as folder:
             result = subprocess.run(
@@ -66,17 +67,24 @@ def probe_triton(sm: Sm) -> Rejection | None:
     except Exception as error:  # a broken install can raise anything on import
         return _rejection(
             f"Triton is broken ({type(error).__name__}: {error})",
-            f"pip uninstall -y triton && {_RESTORE_TRITON}",
+            _torch_with_its_triton(reinstall=True),
         )
     if result.returncode == 0:
         return None
-    info = sm_table().get(sm)
-    toolkit = f"CUDA {'.'.join(map(str, info.toolkit))} or later" if info else "a newer CUDA"
     return _rejection(
         f"the assembler of Triton {assembler.triton_version} (ptxas {assembler.version}) "
         f"does not know {assembler.target}",
-        f"export {assembler.variable}=/usr/local/cuda/bin/ptxas  # from {toolkit}",
+        assembler_fix(assembler.variable, sm),
     )
+
+
+def _torch_with_its_triton(*, reinstall: bool = False) -> str:
+    """Never a command that names a Triton version: torch pins the one that it needs."""
+    try:
+        release = version("torch").partition("+")[0]
+    except PackageNotFoundError:
+        release = find_stack().torch
+    return torch_fix(release, reinstall=reinstall)
 
 
 def _rejection(reason: str, fix: str) -> Rejection:

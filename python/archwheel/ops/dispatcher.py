@@ -11,16 +11,11 @@ from typing import NamedTuple
 import torch
 
 from archwheel.arch.sm import Sm
-from archwheel.dispatch.choice import (
-    BFLOAT16_MIN_SM,
-    TRITON_OPS,
-    check_op_name,
-    choose,
-    split_backend,
-)
+from archwheel.dispatch.choice import check_op_name, choose, split_backend
 from archwheel.dispatch.support import Cause, Rejection, Support
 from archwheel.errors import GapError, InputError
 from archwheel.ops import loader
+from archwheel.triton_kernels.configs import BFLOAT16_MIN_SM, TRITON_OPS
 
 STRICT_VARIABLE = "ARCHWHEEL_STRICT"
 

@@ -2,7 +2,13 @@
 
 from typing import Any
 
+from archwheel.arch.sm import Sm
+
 Config = dict[str, Any]
+
+TRITON_OPS = ("sink_attention", "mxfp4_moe")
+TRITON_MIN_SM = Sm(7, 5)
+BFLOAT16_MIN_SM = Sm(8, 0)
 
 # Rows of a tile. Everything is sized to fit the 64 KiB of shared memory on SM 7.5.
 ROWS = 64
