@@ -38,8 +38,13 @@ def cached_folder(name: str, key: object, fill: Callable[[Path], None]) -> Path:
     return folder
 
 
-def from_pypi(name: str, pins: Sequence[str], cpu: str | None = None) -> Path:
-    """A folder with exactly these packages, for this machine or for another CPU type."""
+def from_pypi(
+    name: str, pins: Sequence[str], cpu: str | None = None, *, per_python: bool = False
+) -> Path:
+    """A folder with exactly these packages, for this machine or for another CPU type.
+
+    `per_python` is for packages whose extension modules will be imported.
+    """
     other_cpu = None if cpu == platform.machine() else cpu
 
     def fill(folder: Path) -> None:
@@ -59,7 +64,8 @@ def from_pypi(name: str, pins: Sequence[str], cpu: str | None = None) -> Path:
         advice = "Check the connection and the package index settings, then run the build again."
         raise ToolchainError("\n".join([f"cannot fetch {name}:", *failures, advice]))
 
-    return cached_folder(name, (sorted(pins), other_cpu, sys.implementation.cache_tag), fill)
+    python = sys.implementation.cache_tag if per_python else None
+    return cached_folder(name, (sorted(pins), other_cpu, python), fill)
 
 
 def from_conda_forge(name: str, pins: Sequence[str], otherwise: str) -> Path:
@@ -75,9 +81,7 @@ def from_conda_forge(name: str, pins: Sequence[str], otherwise: str) -> Path:
         channel = ["--override-channels", "--channel", "conda-forge"]
         with step(f"Fetching {' '.join(pins)} from conda-forge"):
             try:
-                run_tool(
-                    [client, "create", "--yes", "--quiet", "--prefix", folder, *channel, *pins]
-                )
+                run_tool([client, "create", "--yes", "--prefix", folder, *channel, *pins])
             except ToolchainError as error:
                 raise ToolchainError(f"{error}\nTry again, or {otherwise}.") from error
 

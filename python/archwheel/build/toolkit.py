@@ -25,6 +25,11 @@ class Toolkit:
         return self.root / "bin/nvcc"
 
     @property
+    def include(self) -> Path:
+        candidates = [self.root / "include", *sorted(self.root.glob("targets/*/include"))]
+        return next((each for each in candidates if (each / "crt").is_dir()), candidates[0])
+
+    @property
     def cudart(self) -> Path:
         return find_cudart(self.root, self.version[0])
 

@@ -1,0 +1,56 @@
+"""The child process that runs the pinned scikit-build-core and auditwheel, for pack.py.
+
+It runs in the root of a source tree, and writes its answer on the last line of standard output.
+"""
+
+import json
+import sys
+import tempfile
+import zipfile
+from pathlib import Path
+
+from archwheel.build.metadata import FLAVOUR, Flavour
+
+# torch brings these, and has loaded them before our library is opened.
+_NOT_BUNDLED = frozenset({"libtorch*.so", "libc10*.so", "libcudart.so.*"})
+
+
+def platform_tag(library: str, cpu: str) -> str:
+    from auditwheel.architecture import Architecture
+    from auditwheel.libc import Libc
+    from auditwheel.wheel_abi import analyze_wheel_abi
+
+    # auditwheel reads only wheels, and the real one cannot be named before its tag is known.
+    with tempfile.TemporaryDirectory() as folder:
+        draft = Path(folder, f"draft-0-py3-none-linux_{cpu}.whl")
+        with zipfile.ZipFile(draft, "w") as archive:
+            archive.write(library, "draft/library.so")
+            with archive.open("draft-0.dist-info/RECORD", "w") as record:
+                record.write(b"draft/library.so,,\n")
+        found = analyze_wheel_abi(
+            Libc.GLIBC,
+            Architecture(cpu),
+            draft,
+            _NOT_BUNDLED,
+            disable_isa_ext_check=False,
+            allow_graft=False,
+        )
+    return str(found.overall_policy.name)
+
+
+def wheel(out: str, version: str, min_torch: str | None, settings: dict[str, str]) -> str:
+    from scikit_build_core.build import build_wheel
+
+    FLAVOUR.set(Flavour(version, min_torch))
+    return build_wheel(out, dict(settings))
+
+
+def sdist(out: str) -> str:
+    from scikit_build_core.build import build_sdist
+
+    return build_sdist(out)
+
+
+if __name__ == "__main__":
+    task, *arguments = json.loads(sys.argv[1])
+    print("", globals()[task](*arguments), sep="\n")

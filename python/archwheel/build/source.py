@@ -1,0 +1,77 @@
+"""A source tree: a checkout or an unpacked sdist."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from archwheel.errors import InputError
+from archwheel.kernel_table import Op, kernel_table
+
+_TABLE = "python/archwheel/kernels.toml"
+_QUOTED_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class SourceTree:
+    root: Path
+
+    @property
+    def csrc(self) -> Path:
+        return self.root / "csrc"
+
+    @property
+    def version(self) -> str:
+        path = self.root / "python/archwheel/__init__.py"
+        match = re.search(r'^__version__ = "(.+)"', path.read_text("utf-8"), re.MULTILINE)
+        if match is None:
+            raise InputError(f'{path} has no line such as __version__ = "0.1.0"')
+        return match[1]
+
+    @property
+    def ops(self) -> Mapping[str, Op]:
+        return kernel_table(self.root / _TABLE)
+
+    @property
+    def common_sources(self) -> list[str]:
+        return sorted(f"common/{path.name}" for path in self.csrc.glob("common/*.cpp"))
+
+    def require_sources(self, ops: Iterable[Op]) -> None:
+        for op in ops:
+            if absent := [name for name in op.all_sources if not (self.csrc / name).is_file()]:
+                raise InputError(
+                    f"{_TABLE} lists {', '.join(absent)} for {op.name}, but {self.csrc} has no "
+                    "such file; add it or correct the table"
+                )
+
+    def source_hash(self, op: Op) -> str:
+        """Covers all that an op is compiled from. Variants share it: one may call another."""
+        pending = [self.root / "cmake/flags.cmake", *(self.csrc / name for name in op.all_sources)]
+        digests: dict[str, str] = {}
+        while pending:
+            path = pending.pop().resolve()
+            name = path.as_posix().removeprefix(self.root.as_posix())
+            if name in digests or not path.is_file():
+                continue
+            text = path.read_bytes().replace(b"\r\n", b"\n")
+            digests[name] = hashlib.sha256(text).hexdigest()
+            for include in map(bytes.decode, _QUOTED_INCLUDE.findall(text)):
+                pending += [self.csrc / include, path.parent / include]
+            pending.append(path.with_suffix(".cpp"))
+        return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()[:16]
+
+
+def find_source(path: str | Path | None) -> SourceTree | None:
+    """The named tree; with no name, the one around the current folder or around this package."""
+    if path is not None:
+        root = Path(path).expanduser().resolve()
+        if not _is_source(root):
+            raise InputError(f"{path} is not a checkout or an unpacked sdist of archwheel")
+        return SourceTree(root)
+    candidates = [Path.cwd(), *Path.cwd().parents, Path(__file__).resolve().parents[3]]
+    return next((SourceTree(root) for root in candidates if _is_source(root)), None)
+
+
+def _is_source(root: Path) -> bool:
+    return (root / _TABLE).is_file() and (root / "CMakeLists.txt").is_file()
