@@ -1,0 +1,1 @@
+"""gpt-oss on archwheel's ops, inside other frameworks. Importing this loads none of them."""

@@ -1,0 +1,53 @@
+"""A random gpt-oss on archwheel beside the same one on stock transformers, on any device."""
+
+import torch
+from transformers import AutoModelForCausalLM, Mxfp4Config
+
+from archwheel.integrations.transformers import disable, enable
+
+
+def load_ours(folder, **options):
+    enable()
+    try:
+        return AutoModelForCausalLM.from_pretrained(folder, **options)
+    finally:
+        disable()
+
+
+def load_stock(folder):
+    """In float32 on the CPU: the yardstick."""
+    return AutoModelForCausalLM.from_pretrained(
+        folder,
+        quantization_config=Mxfp4Config(dequantize=True),
+        attn_implementation="eager",
+        experts_implementation="eager",
+    ).float()
+
+
+def left_padded(*lengths, device="cpu"):
+    generator = torch.Generator().manual_seed(sum(lengths))
+    width = max(lengths)
+    mask = (torch.arange(width) >= width - torch.tensor(lengths)[:, None]).long()
+    tokens = torch.randint(1, 256, mask.shape, generator=generator) * mask
+    return {"input_ids": tokens.to(device), "attention_mask": mask.to(device)}
+
+
+def generated_and_expected_logits(ours, stock, prompt, steps, **options):
+    """Stock reads the generated tokens in one pass, so a near tie cannot split the two."""
+    result = ours.generate(
+        **prompt,
+        max_new_tokens=steps,
+        do_sample=False,
+        output_logits=True,
+        return_dict_in_generate=True,
+        **options,
+    )
+    mask = torch.nn.functional.pad(prompt["attention_mask"].cpu(), (0, steps - 1), value=1)
+    positions = (mask.cumsum(1) - 1).clamp(min=0)
+    with torch.no_grad():
+        expected = stock(result.sequences[:, :-1].cpu(), mask, position_ids=positions).logits
+    return torch.stack(result.logits, dim=1).cpu(), expected[:, -steps:]
+
+
+def token_errors(logits, expected):
+    return (logits.float() - expected).norm(dim=-1) / expected.norm(dim=-1)
