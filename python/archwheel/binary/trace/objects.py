@@ -1,7 +1,7 @@
 """Which kernels each variant launches, from the relocations of the build's object files.
 
-The graph's nodes are sections, so nothing is disassembled. With `-ffunction-sections` and
-`-fdata-sections` a section is one function or variable; without them the result can only be wider.
+With `-ffunction-sections -fdata-sections` each function and variable is a section, and relocations
+are the edges between them, so nothing is disassembled.
 """
 
 import re
@@ -57,6 +57,8 @@ class _Linker:
             raise FormatError("it is not an object file")
         if any(section.name.startswith(".gnu.lto_") for section in file.sections):
             raise FormatError("link-time optimisation (-flto) hides its relocations")
+        if any(section.name == ".text" and section.size for section in file.sections):
+            raise FormatError("it was compiled without -ffunction-sections -fdata-sections")
         self._files.append(file)
         strings = _registered_strings(file)
         for symbol in file.symbols:

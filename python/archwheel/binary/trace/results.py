@@ -1,12 +1,12 @@
 """What tracing finds. Kernels go by their mangled device names, as in the fatbins."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class TracedOp:
-    """A torch op that may run on a GPU, and the kernels that its code can reach."""
+    """A torch op with a compiled implementation, and the kernels that its code can reach."""
 
     # As torch names it: "namespace::name" or "namespace::name.overload".
     name: str
@@ -30,10 +30,31 @@ class TracedVariant:
 
 
 @dataclass(frozen=True)
+class Routes:
+    """The part of a library's graph that leads to a kernel or out of the library."""
+
+    edges: Mapping[int, Sequence[int]] = field(default_factory=dict)
+    kernels: Mapping[int, Set[str]] = field(default_factory=dict)
+    # Symbols that another library must define, and the launch and look-up functions.
+    imports: Mapping[int, str] = field(default_factory=dict)
+    # Texts that have the form of an op's name.
+    op_names: Mapping[int, str] = field(default_factory=dict)
+    exports: Mapping[str, int] = field(default_factory=dict)
+    ops: Mapping[str, Set[int]] = field(default_factory=dict)
+    # Why an op is untraced, whatever the other libraries hold.
+    problems: Mapping[str, str] = field(default_factory=dict)
+    soname: str | None = None
+    needed: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
 class LibraryTrace:
     ops: tuple[TracedOp, ...] = ()
+    # Ops with a schema but no compiled implementation, except perhaps for Meta tensors.
+    declared: frozenset[str] = frozenset()
     variants: tuple[TracedVariant, ...] = ()
     # Every `LaunchRecord`: kernel name to dynamic shared memory in bytes.
     launches: Mapping[str, int] = field(default_factory=dict)
     # Every kernel that the host code registers with the CUDA runtime.
     kernels: frozenset[str] = frozenset()
+    routes: Routes = field(default_factory=Routes, repr=False)

@@ -1,0 +1,1 @@
+"""Works out values in start-up code without running it."""

@@ -1,0 +1,139 @@
+"""Traces one library: from its registrations, through its graph, to its kernels."""
+
+import re
+from collections.abc import Set
+
+from archwheel.binary import elf
+from archwheel.binary.buffer import FormatError
+from archwheel.binary.trace import indirect, symbols
+from archwheel.binary.trace.evaluate.memory import Memory
+from archwheel.binary.trace.graph import Graph
+from archwheel.binary.trace.kernels import Kernels, find_kernels
+from archwheel.binary.trace.layout import Layout, holds
+from archwheel.binary.trace.linking import link_libraries
+from archwheel.binary.trace.reach import reachable
+from archwheel.binary.trace.registrations import REGISTERS_OP, find_registrations
+from archwheel.binary.trace.results import LibraryTrace, Routes
+from archwheel.binary.trace.scan import arm, x86
+from archwheel.binary.trace.variants import Records
+
+_QUALIFIED_NAME = re.compile(rb"(?<!\w)\w{1,64}::\w{1,128}(?=\0)")
+# A library with no kernels or ops may still pass calls on to one. Only small ones are read for it.
+_LARGEST_GO_BETWEEN = 1 << 21
+_ALL_OPS = "<all ops>"
+
+
+def trace_library(file: elf.Elf) -> LibraryTrace:
+    """The torch ops of a host library and their kernels. Nothing in the library is run.
+
+    Damaged ELF tables raise `FormatError`. Code that cannot be followed gives untraced ops.
+    """
+    if symbols.is_platform_library(file.soname or ""):
+        return LibraryTrace()
+    layout = Layout(file)
+    has_ops = any(map(REGISTERS_OP.match, layout.imports.values()))
+    imports = _imports_of_interest(layout)
+    if not has_ops and not layout.fatbin_wrappers:
+        if not imports:
+            exports = dict.fromkeys(layout.exports, 0)
+            return LibraryTrace(routes=Routes(exports=exports, soname=file.soname))
+        if sum(end - start for start, end in layout.code) > _LARGEST_GO_BETWEEN:
+            return LibraryTrace()
+    try:
+        trace = _trace(layout, imports)
+    except FormatError as error:
+        problems = {_ALL_OPS: f"the library's code cannot be followed: {error}"} if has_ops else {}
+        ops: dict[str, set[int]] = {name: set() for name in problems}
+        trace = LibraryTrace(routes=Routes(ops=ops, problems=problems))
+    return link_libraries({"": trace})[""]
+
+
+def _imports_of_interest(layout: Layout) -> dict[int, str]:
+    file = layout.file
+    ignored = {symbol.name for symbol in file.dynamic_symbols if symbol.binding == elf.STB_WEAK}
+    for symbol, version in zip(file.dynamic_symbols, file.symbol_versions, strict=False):
+        need = file.version_needs.get(version)
+        if need and symbols.is_platform_library(need.library):
+            ignored.add(symbol.name)
+    return {
+        address: name
+        for address, name in layout.imports.items()
+        if symbols.affects_launches(name)
+        or not (name in ignored or symbols.is_platform_symbol(name))
+    }
+
+
+def _trace(layout: Layout, imports: dict[int, str]) -> LibraryTrace:
+    file, records = layout.file, Records(layout)
+    # Looking a driver function up by name is as good as importing it.
+    lookups = layout.find_texts(symbols.DRIVER_LOOKUP)
+    finds_ops = any(map(symbols.FINDS_OP.match, imports.values()))
+    op_names = layout.find_texts(_QUALIFIED_NAME) if finds_ops else {}
+    graph = _graph(layout, [*lookups, *op_names], records)
+
+    found = find_kernels(graph)
+    kernels: dict[int, set[str]] = {}
+    for node, names in zip(graph.nodes(found.stubs), found.stubs.values(), strict=True):
+        kernels.setdefault(node, set()).update(names)
+    imports = imports | lookups | _cut_out_linked_runtime(graph, found)
+    graph.remove_edges(found.registering_functions, kernels.keys())
+    graph.remove_edges(kernels)
+    variants, launches = records.resolve(graph, kernels)
+
+    memory = Memory(layout)
+    registered = find_registrations(graph, memory, also=graph.leading_to(kernels))
+    ops = {
+        name: set(graph.nodes(each.roots)) - {0}
+        for name, each in registered.implementations.items()
+        if not each.shapes_only or each.problem
+    }
+    exported = graph.nodes(span.start for span in layout.exports.values())
+    exports = dict(zip(layout.exports, exported, strict=True))
+    entries = set().union(*ops.values()) or set(exports.values())
+    indirect.link_stored_pointers(graph, memory, reachable(graph.edges, entries))
+    problems = indirect.doubtful_ops(graph, kernels.keys(), ops, registered.schemas)
+    problems |= {name: e.problem for name, e in registered.implementations.items() if e.problem}
+
+    edges = _leading_edges(graph, kernels.keys() | imports.keys() | op_names.keys())
+    return LibraryTrace(
+        declared=frozenset(registered.schemas.keys() - ops.keys()),
+        variants=variants,
+        launches=launches,
+        kernels=frozenset().union(*kernels.values()),
+        routes=Routes(
+            edges, kernels, imports, op_names, exports, ops, problems, file.soname, file.needed
+        ),
+    )
+
+
+def _graph(layout: Layout, texts: list[int], records: Records) -> Graph:
+    if layout.file.machine == elf.EM_X86_64:
+        references = x86.scan(layout)
+    elif layout.file.machine == elf.EM_AARCH64:
+        references = arm.scan(layout, texts)
+    else:
+        raise FormatError("it is for neither x86-64 nor aarch64")
+    return Graph(layout, references, texts, records.objects())
+
+
+def _cut_out_linked_runtime(graph: Graph, found: Kernels) -> dict[int, str]:
+    """A linked-in CUDA runtime names every driver function, which says nothing about its callers.
+
+    Returns its launch functions, which are what the kernels' stubs call, as if they were imports.
+    """
+    inside = [address for address in found.registrars if holds(graph.layout.code, address)]
+    if not inside:
+        return {}
+    runtime = reachable(graph.edges, inside) - graph.layout.imports.keys()
+    called = {node for stub in graph.nodes(found.stubs) for node in graph.edges.get(stub, ())}
+    launches = called & graph.leading_to(runtime) - found.stubs.keys()
+    graph.remove_edges(runtime)
+    return dict.fromkeys(launches, "cudaLaunchKernel")
+
+
+def _leading_edges(graph: Graph, ends: Set[int]) -> dict[int, list[int]]:
+    leading = graph.leading_to(ends)
+    return {
+        node: [target for target in graph.edges[node] if target in leading]
+        for node in leading & graph.edges.keys()
+    }

@@ -1,0 +1,103 @@
+"""Each op's kernels, followed into the other libraries that ship with it."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from os.path import commonpath
+
+from archwheel.binary.trace import symbols
+from archwheel.binary.trace.reach import reachable
+from archwheel.binary.trace.results import LibraryTrace, Routes, TracedOp
+
+
+def link_libraries(traces: Mapping[str, LibraryTrace]) -> dict[str, LibraryTrace]:
+    """The same traces, with ops followed across libraries. The keys are the libraries' paths."""
+    linker = _Linker({path: trace.routes for path, trace in traces.items()})
+    implemented = {name for trace in traces.values() for name in trace.routes.ops}
+    return {
+        path: replace(
+            trace,
+            ops=tuple(linker.follow(path, name) for name in sorted(trace.routes.ops)),
+            declared=trace.declared - implemented,
+        )
+        for path, trace in traces.items()
+    }
+
+
+class _Linker:
+    def __init__(self, libraries: Mapping[str, Routes]) -> None:
+        self._libraries = libraries
+        wanted = {name for routes in libraries.values() for name in routes.imports.values()}
+        self._exporters, self._implementers = defaultdict(list), defaultdict(list)
+        for path, routes in libraries.items():
+            for name in wanted & routes.exports.keys():
+                self._exporters[name].append(path)
+            for name in routes.ops:
+                self._implementers[name].append(path)
+
+    def follow(self, home: str, name: str) -> TracedOp:
+        kernels: dict[str, set[str]] = defaultdict(set)
+        outside: set[str] = set()
+        problems = []
+        pending: list[tuple[str, Iterable[int]]] = []
+        seen: set[tuple[str, str]] = set()
+
+        def enter_op(path: str, op: str) -> None:
+            if (path, op) not in seen:
+                seen.add((path, op))
+                pending.append((path, self._libraries[path].ops[op]))
+                problems.append(self._libraries[path].problems.get(op))
+
+        enter_op(home, name)
+        while pending:
+            path, roots = pending.pop()
+            routes = self._libraries[path]
+            nodes = reachable(routes.edges, roots)
+            kernels[path].update(*(routes.kernels[n] for n in nodes & routes.kernels.keys()))
+            imports = {routes.imports[node] for node in nodes & routes.imports.keys()}
+            entries = defaultdict(list)
+            for symbol in imports:
+                exporters = self._exporters.get(symbol)
+                if not exporters or symbols.is_platform_symbol(symbol):
+                    outside.add(symbol)
+                    continue
+                provider = self._nearest(path, exporters)
+                if (provider, symbol) not in seen:
+                    seen.add((provider, symbol))
+                    entries[provider].append(self._libraries[provider].exports[symbol])
+            pending += entries.items()
+            if any(map(symbols.FINDS_OP.match, imports)):
+                for called in {routes.op_names[node] for node in nodes & routes.op_names.keys()}:
+                    if called in self._implementers:
+                        enter_op(self._nearest(path, self._implementers[called]), called)
+
+        problem = next(filter(None, problems), None) or _doubt(outside, any(kernels.values()))
+        if problem:
+            return TracedOp(name, untraced=problem)
+        own = frozenset(kernels.pop(home))
+        return TracedOp(name, own, {path: frozenset(k) for path, k in kernels.items() if k})
+
+    def _nearest(self, user: str, candidates: list[str]) -> str:
+        """A wheel may hold one build for each kind of GPU, all with the same symbols."""
+        needed = self._libraries[user].needed
+
+        def closeness(path: str) -> tuple[bool, int]:
+            name = self._libraries[path].soname or path.rpartition("/")[2]
+            return path == user or name in needed, len(commonpath([f"/{user}", f"/{path}"]))
+
+        return max(candidates, key=closeness)
+
+
+def _doubt(outside: set[str], has_kernels: bool) -> str | None:
+    """Why the kernels that were found may not be the ones that the op runs."""
+    if any(map(symbols.LOADS_KERNELS.match, outside)):
+        return "it compiles or loads kernels at run time"
+    if has_kernels:
+        return None
+    if any(map(symbols.DRIVER_LAUNCH.match, outside)):
+        return "it launches kernels that are compiled or loaded at run time"
+    if any(map(symbols.RUNTIME_LAUNCH.match, outside)):
+        return "it launches a kernel that is chosen at run time"
+    if missing := sorted(name for name in outside if not symbols.is_platform_symbol(name)):
+        return f"it calls {missing[0]} in a library that was not read"
+    return None

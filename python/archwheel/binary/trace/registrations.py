@@ -1,0 +1,253 @@
+"""The ops that a library registers with torch, and the functions that implement them."""
+
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from archwheel.binary.trace.evaluate.evaluator import CallSite, Evaluator, Model
+from archwheel.binary.trace.evaluate.memory import Memory, Value, heap_block
+from archwheel.binary.trace.evaluate.runtime import Runtime
+from archwheel.binary.trace.graph import Graph
+from archwheel.binary.trace.layout import holds
+
+_STABLE_IMPL = "(aoti_)?torch_library_impl$"
+_CLASSIC_IMPL = "_ZNR?5torch7Library5_implE"
+_CLASSIC_DEF_WITH_IMPL = r"_ZNR?5torch7Library4_defE\w+CppFunction"
+_LEGACY_IMPL = r"_ZN3c1017RegisterOperators\d+checkSchemaAndRegisterOp_"
+IMPLEMENTS_OP = re.compile(
+    "|".join([_STABLE_IMPL, _CLASSIC_IMPL, _CLASSIC_DEF_WITH_IMPL, _LEGACY_IMPL])
+)
+_STABLE_DEF, _CLASSIC_DEF = r"(aoti_)?torch_library_def\w*$", "_ZNR?5torch7Library4_defE"
+REGISTERS_OP = re.compile("|".join([IMPLEMENTS_OP.pattern, _STABLE_DEF, _CLASSIC_DEF]))
+
+_OP_NAME = re.compile(r"\s*(?:(\w+)::)?(\w+(?:\.\w+)?)\s*(?:\(|$)")
+# c10::DispatchKey::Meta is 65 in torch 2.11, and moves by one or two between releases. The keys
+# around it belong to back ends that are not CUDA either.
+_CLASSIC_META_KEYS = range(60, 67)
+# torch::CppFunction: an optional dispatch key, a functor, and three ways to call the functor.
+_FUNCTOR, _ENTRY_POINTS, _FUNCTION_BYTES = 8, (16, 24, 32), 40
+# A functor's own fields come after its vtable and reference counts.
+_FUNCTOR_FIELDS = 16
+_FUNCTOR_BYTES_READ = 1 << 12
+_SCHEMA_BYTES = 120
+
+
+@dataclass
+class Implementation:
+    # Addresses of code, of imports or of data that holds such addresses.
+    roots: set[int] = field(default_factory=set)
+    # Every implementation is for the Meta key, which only works out shapes.
+    shapes_only: bool = True
+    problem: str | None = None
+
+
+@dataclass
+class Registrations:
+    schemas: dict[str, str] = field(default_factory=dict)
+    implementations: dict[str, Implementation] = field(default_factory=dict)
+
+
+class _Library(NamedTuple):
+    namespace: str | None
+    shapes_only: bool = False
+
+
+def find_registrations(graph: Graph, memory: Memory, also: Collection[int]) -> Registrations:
+    """Work through the library's start-up. `memory` is left as start-up would leave it.
+
+    Of the initializers, only those that register an op or are in `also` are looked at.
+    """
+    layout = graph.layout
+    registrars = [at for at, name in layout.imports.items() if REGISTERS_OP.match(name)]
+    leading = graph.leading_to(registrars)
+    torch, runtime = _Torch(graph, memory), Runtime(memory)
+    essential = leading | set(also)
+    evaluator = Evaluator(
+        graph, memory, lambda _, name: torch.model_for(name) or runtime.model_for(name), essential
+    )
+    for initializer in layout.initializers:
+        if initializer in essential:
+            evaluator.run(initializer)
+
+    # Others register when Python imports the module, or when it calls an exported function.
+    implementing = [at for at in registrars if IMPLEMENTS_OP.match(layout.imports[at])]
+    callers = set(graph.users(np.isin(graph.references.targets, implementing)))
+    missed = graph.leading_to(callers - torch.callers)
+    for name, span in layout.exports.items():
+        if span.start in missed and not name.startswith("_Z"):
+            evaluator.run(span.start)
+
+    live = {*layout.initializers, *(span.start for span in layout.exports.values())}
+    for function in sorted(callers - torch.callers):
+        if live & graph.leading_to([function]):
+            torch.lose(function, "the code that registers it could not be followed")
+    if evaluator.cut_short and registrars:
+        torch.lose(0, "the library's start-up code is too long to follow")
+    return torch.found
+
+
+class _Torch:
+    """Models of torch's registration functions, in the stable ABI and the classic one."""
+
+    def __init__(self, graph: Graph, memory: Memory) -> None:
+        self._graph, self._memory = graph, memory
+        self._libraries: dict[Value, _Library] = {}
+        self._notes: dict[str | None, int] = {}
+        self._noted: list[str | None] = []
+        self.found = Registrations()
+        # The functions that have been seen to register an implementation.
+        self.callers: set[int] = set()
+        self._models: dict[str, Model] = {
+            "aoti_torch_library_init_impl$": self._open_stable_impl,
+            "aoti_torch_library_init_(def|fragment)$": self._open_stable,
+            _STABLE_DEF: self._define_stable,
+            _STABLE_IMPL: self._implement_stable,
+            "_ZN5torch7LibraryC[12]ENS0_4KindE": self._open_classic,
+            "_ZN5torch3jit(11parseSchema|17parseSchemaOrName)E": self._parse_schema,
+            _CLASSIC_IMPL: self._implement_classic,
+            _CLASSIC_DEF_WITH_IMPL: self._define_and_implement_classic,
+            _CLASSIC_DEF: self._define_classic,
+            _LEGACY_IMPL: self._implement_legacy,
+            # Slow to follow, and no function's address comes of it.
+            r"_ZN3c106detail\w*infer\w*Schema|_ZN3c1014FunctionSchemaD": self._skip,
+        }
+
+    def model_for(self, name: str) -> Model | None:
+        return next((model for each, model in self._models.items() if re.match(each, name)), None)
+
+    def lose(self, address: int, reason: str) -> None:
+        name = f"<op registered at {address:#x}>" if address else "<further ops>"
+        self.found.implementations[name] = Implementation(problem=reason)
+
+    def _skip(self, call: CallSite) -> Value:
+        if "infer" in call.name:
+            self._memory.store(call.result_address, None)
+        return None
+
+    def _open_stable(self, call: CallSite) -> Value:
+        return self._open_handle(call, call.arguments[3], shapes_only=False)
+
+    def _open_stable_impl(self, call: CallSite) -> Value:
+        key = self._memory.text(call.arguments[1])
+        return self._open_handle(call, call.arguments[4], shapes_only=key == "Meta")
+
+    def _open_handle(self, call: CallSite, out: Value, shapes_only: bool) -> Value:
+        handle = self._memory.allocate(0)
+        self._libraries[handle] = _Library(self._memory.text(call.arguments[0]), shapes_only)
+        self._memory.store(out, handle)
+        return 0
+
+    def _define_stable(self, call: CallSite) -> Value:
+        self._define(call, self._memory.text(call.arguments[1]))
+        return 0
+
+    def _implement_stable(self, call: CallSite) -> Value:
+        function = call.arguments[2]
+        self._implement(call, self._memory.text(call.arguments[1]), [function])
+        return 0
+
+    def _open_classic(self, call: CallSite) -> Value:
+        library, _, namespace, key = call.arguments[:4]
+        text = self._memory.text(self._memory.load(namespace))
+        self._libraries[library] = _Library(text, _is_meta(key))
+        return None
+
+    def _parse_schema(self, call: CallSite) -> Value:
+        self._note(call, self._memory.text(self._memory.load(call.arguments_after_result[0])))
+        self._memory.store(call.result_address, None, _SCHEMA_BYTES)
+        return call.result_address
+
+    def _define_classic(self, call: CallSite) -> Value:
+        self._define(call, self._last_schema(call))
+        return call.arguments[0]
+
+    def _implement_classic(self, call: CallSite) -> Value:
+        self._consume(call, self._memory.text(call.arguments[1]), call.arguments[2])
+        return call.arguments[0]
+
+    def _define_and_implement_classic(self, call: CallSite) -> Value:
+        schema = self._last_schema(call)
+        self._define(call, schema)
+        self._consume(call, schema, call.arguments[2])
+        return call.arguments[0]
+
+    def _implement_legacy(self, call: CallSite) -> Value:
+        """RegisterOperators::Options holds a schema, then a vector laid out like CppFunction's."""
+        schema, options = self._last_schema(call), call.arguments[1]
+        self._define(call, schema)
+        fields = range(_SCHEMA_BYTES, _SCHEMA_BYTES + 32, 8)
+        words = (self._memory.load(options and options + offset) for offset in fields)
+        self._consume(call, schema, next(filter(heap_block, words), None))
+        return None
+
+    def _consume(self, call: CallSite, name: str | None, function: Value) -> None:
+        if function is None:
+            self._implement(call, name, [None])
+            return
+        memory = self._memory
+        entry_points = [memory.load(function + offset) for offset in _ENTRY_POINTS]
+        roots = [*entry_points, *self._functor_fields(memory.load(function + _FUNCTOR))]
+        self._implement(call, name, roots, _is_meta(memory.load(function, 4)))
+        # The next op is built in the same place, and must not inherit anything from this one.
+        memory.store(function, None, _FUNCTION_BYTES)
+
+    def _functor_fields(self, functor: Value) -> Iterator[Value]:
+        if functor is None or heap_block(functor) is None:
+            yield functor
+            return
+        memory, blocks = self._memory, [(functor, _FUNCTOR_FIELDS)]
+        seen = {functor}
+        for block, first in blocks:
+            for at in range(first, min(memory.block_size(block), _FUNCTOR_BYTES_READ), 8):
+                word = memory.load(block + at) if memory.is_written(block + at) else 0
+                if (inner := heap_block(word)) is None:
+                    yield word
+                elif inner not in seen:
+                    seen.add(inner)
+                    blocks.append((inner, 0))
+
+    def _note(self, call: CallSite, text: str | None) -> None:
+        if text not in self._notes:
+            self._notes[text] = len(self._noted)
+            self._noted.append(text)
+        call.note = self._notes[text]
+
+    def _last_schema(self, call: CallSite) -> str | None:
+        return None if call.note is None else self._noted[call.note]
+
+    def _qualified(self, call: CallSite, text: str | None) -> str | None:
+        match = _OP_NAME.match(text or "")
+        library = self._libraries.get(call.arguments[0], _Library(None))
+        namespace = match and (match[1] or library.namespace)
+        return f"{namespace}::{match[2]}" if match and namespace else None
+
+    def _define(self, call: CallSite, schema: str | None) -> None:
+        if schema and (name := self._qualified(call, schema)):
+            self.found.schemas[name] = schema
+        self._note(call, f"defined {schema}" if schema else None)
+
+    def _implement(
+        self, call: CallSite, text: str | None, roots: list[Value], shapes_only: bool = False
+    ) -> None:
+        self.callers.add(self._graph.function_at(call.address))
+        name = self._qualified(call, text)
+        self._note(call, f"implemented {name}")
+        if name is None:
+            self.lose(call.address, "its name is only known at run time")
+            return
+        layout = self._graph.layout
+        library = self._libraries.get(call.arguments[0], _Library(None))
+        found = self.found.implementations.setdefault(name, Implementation())
+        found.shapes_only &= shapes_only or library.shapes_only
+        found.roots.update(root for root in roots if root)
+        code = [root for root in found.roots if root in layout.imports or holds(layout.code, root)]
+        if None in roots or not code:
+            found.problem = "the function that implements it is only known at run time"
+
+
+def _is_meta(key: Value) -> bool:
+    """`key` is a std::optional of a 16-bit number."""
+    return key is not None and bool(key >> 16 & 1) and key & 0xFFFF in _CLASSIC_META_KEYS

@@ -1,0 +1,1 @@
+"""Finds the addresses that machine code names."""

@@ -1,0 +1,82 @@
+"""The addresses that x86-64 code names.
+
+iced finds where each instruction starts. The few forms that make up nearly all references are then
+read from the bytes in bulk, and iced decodes any other that may have a RIP-relative operand.
+"""
+
+from itertools import pairwise
+
+import numpy as np
+from iced_x86 import Decoder, Mnemonic
+
+from archwheel.binary.trace.layout import Addresses, Layout
+from archwheel.binary.trace.scan.references import References, Use, leaves_function, pieces
+
+_CALL, _JUMP, _SHORT_JUMP, _LEA, _LOAD, _STORE = 0xE8, 0xE9, 0xEB, 0x8D, 0x8B, 0x89
+_MARGIN = 16
+
+
+def scan(layout: Layout) -> References:
+    return References.join(
+        _scan_piece(layout, bounds)
+        for bounds in pieces(layout.code + layout.plt, layout.unwind_ranges[0])
+    )
+
+
+def _scan_piece(layout: Layout, bounds: Addresses) -> References:
+    base = int(bounds[0])
+    code = layout.file.read(base, int(bounds[-1]) - base)
+    lengths = b"".join(
+        bytes(map(len, Decoder(64, code[start:end])))
+        for start, end in pairwise((bounds - base).tolist())
+    )
+    sizes = np.frombuffer(lengths, np.uint8)
+    ends = sizes.cumsum(dtype=np.int64)
+    starts = ends - sizes
+    data = np.frombuffer(code + bytes(_MARGIN), np.uint8)
+    first, second = data[starts], data[starts + 1]
+
+    def relative(chosen: np.ndarray, width: int, use: Use) -> References:
+        """The instructions that end with a signed offset from their end."""
+        after = ends[chosen]
+        offsets = data[after[:, None] + np.arange(-width, 0)].view(f"<i{width}").ravel()
+        return References.of(base + starts[chosen], base + after + offsets, use)
+
+    def rip_operand_before(tail: int) -> np.ndarray:
+        """A ModRM byte that means [rip + offset], with `tail` bytes after the offset."""
+        return np.asarray((sizes >= 6 + tail) & (data[ends - 5 - tail] & 0xC7 == 5))
+
+    # The linker turns a call through the GOT into a direct one with a prefix.
+    calls = (first == _CALL) | ((first == 0x67) & (second == _CALL))
+    far = (first == _JUMP) | ((first == 0x0F) & (second & 0xF0 == 0x80))
+    near = (first == _SHORT_JUMP) | (first & 0xF0 == 0x70)
+    jumps = References.join(
+        [relative(far & (sizes >= 5), 4, Use.BRANCH), relative(near & (sizes == 2), 1, Use.BRANCH)]
+    )
+    rip = rip_operand_before(0)
+    plain = rip & (sizes == 7) & (first & 0xF0 == 0x40)
+    leas, moves = plain & (second == _LEA), plain & ((second == _LOAD) | (second == _STORE))
+    others = (rip | rip_operand_before(1) | rip_operand_before(4)) & ~(leas | moves)
+    return References.join(
+        [
+            relative(calls & (sizes >= 5), 4, Use.BRANCH),
+            jumps.where(leaves_function(bounds, jumps.sites, jumps.targets)),
+            relative(leas, 4, Use.ADDRESS),
+            relative(moves, 4, Use.ACCESS),
+            _decode_each(code, base, starts[others].tolist()),
+        ]
+    )
+
+
+def _decode_each(code: bytes, base: int, offsets: list[int]) -> References:
+    decoder = Decoder(64, code)
+    rows = []
+    for offset in offsets:
+        if offset >= len(code):
+            break
+        decoder.position, decoder.ip = offset, base + offset
+        instruction = decoder.decode()
+        if instruction.is_ip_rel_memory_operand and instruction.ip_rel_memory_address < 1 << 63:
+            use = Use.ADDRESS if instruction.mnemonic == Mnemonic.LEA else Use.ACCESS
+            rows.append((base + offset, instruction.ip_rel_memory_address, use))
+    return References.from_rows(rows)

@@ -1,0 +1,50 @@
+"""What the names of a library's imports tell about them."""
+
+import re
+
+# The C and C++ runtimes, Python, torch and NVIDIA's libraries. Their kernels are not the wheel's.
+_PLATFORM_SYMBOL = re.compile(
+    r"""_?Py | __cuda | _ITM_ | __gmon_start__ | _Jv_ | GOMP_ | omp_ | __kmpc_ | aoti_torch_
+      | torch_ | THP | dl(open|sym|addr|close|error|info)$
+      | (cu|cuda|cublas|cudnn|cufft|curand|cusolver|cusparse)[A-Z]
+      | (nccl|nvjpeg|nvml|nvrtc|nvJitLink|nvtx)[A-Z]
+      | _Z(T[VISHW]|GV)?Z?N?K?[RO]?(2at|3c10|5torch|6caffe2|8pybind11|4c10d|S[tabsiod])""",
+    re.VERBOSE,
+)
+_PLATFORM_LIBRARY = re.compile(
+    r"""lib(c|m|dl|rt|pthread|gcc_s|gomp|stdc\+\+|c\+\+|c10\w*|torch(_cpu|_cuda\w*|_python)?
+      | cuda|cudart|cublas\w*|cudnn\w*|cufft|curand|cusolver\w*|cusparse\w*|nccl|nvjpeg|nvrtc
+      | nvJitLink)[.-] | ld-linux""",
+    re.VERBOSE,
+)
+
+# Launches a kernel that nvcc compiled and registered.
+RUNTIME_LAUNCH = re.compile(r"(__)?cudaLaunch(Cooperative)?Kernel|cudaGraphAddKernelNode")
+# Launches any kernel, also one that is compiled or loaded at run time.
+DRIVER_LAUNCH = re.compile(r"cuLaunch(Cooperative)?Kernel")
+LOADS_KERNELS = re.compile(r"cuModuleLoad|cu(da)?LibraryLoad|nvrtcCompileProgram")
+# The same functions, looked up by name.
+DRIVER_LOOKUP = re.compile(rb"cu(?:Launch(?:Cooperative)?Kernel|ModuleLoad|LibraryLoad)\w*(?=\0)")
+# Finds another op by its name.
+FINDS_OP = re.compile(r"_ZN3c1010Dispatcher\d+find(Schema|Op)|(aoti_)?torch_call_dispatcher")
+
+NEVER_RETURNS = re.compile(
+    r"""(abort|_?exit|__assert_fail|__stack_chk_fail|_Unwind_Resume|_ZSt9terminatev)$
+      | __cxa_(throw|rethrow|bad_|call_|pure_) | _ZSt\d+(__throw_|__glibcxx_assert|rethrow_)
+      | _ZN3c106detail\d+torch(Check|InternalAssert)Fail""",
+    re.VERBOSE,
+)
+
+
+def is_platform_symbol(name: str) -> bool:
+    return bool(_PLATFORM_SYMBOL.match(name))
+
+
+def is_platform_library(soname: str) -> bool:
+    return bool(_PLATFORM_LIBRARY.match(soname))
+
+
+def affects_launches(name: str) -> bool:
+    return any(
+        kind.match(name) for kind in (RUNTIME_LAUNCH, DRIVER_LAUNCH, LOADS_KERNELS, FINDS_OP)
+    )
