@@ -41,6 +41,14 @@ def install(session: nox.Session, *arguments: str) -> None:
         raise SystemExit(ToolchainError.exit_code) from None
 
 
+def run_on_checkout(session: nox.Session, command: str) -> None:
+    """Runs `archwheel COMMAND` on these sources, with the session's arguments."""
+    install(session, *group("runtime"))
+    # Paths among the arguments are relative to where the user stands.
+    with session.chdir(session.invoked_from):
+        run_python(session, "-P", "-m", "archwheel", command, str(ROOT), *session.posargs)
+
+
 def run_python(session: nox.Session, *arguments: str, env: Mapping[str, str] = FROM_SOURCE) -> None:
     """Ends nox with the child's exit code if it fails. `session.run` would turn each into 1."""
     settings = {**os.environ, **session.env, **env}

@@ -1,12 +1,9 @@
 import nox
 
-from sessions import ROOT, group, install, run_python
+from sessions import run_on_checkout
 
 
 @nox.session
 def build(session: nox.Session) -> None:
-    """Build verified wheels: nox -s build -- --arch "8.6;12.1". See --help for the options."""
-    install(session, *group("runtime"))
-    # Paths among the arguments are relative to where the user stands.
-    with session.chdir(session.invoked_from):
-        run_python(session, "-m", "archwheel", "build", str(ROOT), *session.posargs)
+    """Build verified wheels: nox -s build -- --arch "8.6;12.1". See -- --help for the options."""
+    run_on_checkout(session, "build")

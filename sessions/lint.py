@@ -1,17 +1,19 @@
 import nox
 
 from sessions import PINNED_TORCH, ROOT, group, install
+from sessions.support import update_support
 
 _CPP_SUFFIXES = (".c", ".cpp", ".cu", ".cuh", ".h")
 
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff, mypy and clang-format."""
+    """Run ruff, mypy and clang-format, and check the support table."""
     install(session, *group("lint"), PINNED_TORCH)
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    update_support(check=True)
     sources = [
         str(path.relative_to(ROOT))
         for folder in ("csrc", "tests", "benchmarks")

@@ -57,7 +57,10 @@ def add_runs(path: Path, runs: Iterable[Run]) -> None:
 
 
 def read_runs(path: Path = PACKAGED_EVIDENCE) -> list[Run]:
-    return _parse(path.read_bytes(), path)
+    try:
+        return _parse(path.read_bytes(), path)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
 
 
 def format_runs(runs: Iterable[Run]) -> str:
@@ -89,17 +92,15 @@ def _parse(text: str | bytes, path: Path) -> list[Run]:
         document = json.loads(text)
         schema = document["schema"]
         if schema == FORMAT_VERSION:
-            return [
-                Run(
-                    **row
-                    | {"image": Image.from_name(row["image"])}
-                    | {"device": Sm.from_dotted(row["device"])}
-                )
-                for row in document["runs"]
-            ]
+            return list(map(_read_run, document["runs"]))
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{path} is not an evidence file ({error!r})") from error
     raise InputError(
         f"{path} has format {schema!r} and this archwheel reads format {FORMAT_VERSION}; "
         "upgrade archwheel"
     )
+
+
+def _read_run(row: dict[str, str]) -> Run:
+    texts = {key: str(row[key]) for key in ("op", "variant", "gpu", "stack", "source_hash")}
+    return Run(image=Image.from_name(row["image"]), device=Sm.from_dotted(row["device"]), **texts)

@@ -19,6 +19,7 @@ class Stack:
     min_torch: str
     min_driver: int
     published: bool
+    cpus: tuple[str, ...]
     pypi: tuple[str, ...]
     conda: tuple[str, ...] = ()
 
@@ -39,7 +40,7 @@ def stack_table() -> Mapping[str, Stack]:
     """The stacks by name, in order of preference."""
     table = {}
     for name, row in lock()["stacks"].items():
-        lists = {key: tuple(row[key]) for key in ("pypi", "conda") if key in row}
+        lists = {key: tuple(row[key]) for key in ("cpus", "pypi", "conda") if key in row}
         table[name] = Stack(name, **row | lists | {"cuda": tuple(map(int, row["cuda"].split(".")))})
     return table
 

@@ -21,7 +21,7 @@ from archwheel.errors import ArchwheelError, InputError, ToolchainError
 
 ConfigSettings = Mapping[str, str | list[str]] | None
 
-_FLAGS = ("allow-fallback", "manylinux", "no-compiler-cache")
+_FLAGS = ("allow-fallback", "manylinux", "no-compiler-cache", "local-version")
 _KEYS = ("arch", "ops", "stack", "platform", "toolkit", "nvcc-flags", "build-dir", *_FLAGS)
 _TRUTH = {"": True, "1": True, "true": True, "yes": True, "on": True} | dict.fromkeys(
     ("0", "false", "no", "off"), False
@@ -96,8 +96,13 @@ def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list
 def prepare_metadata_for_build_wheel(
     metadata_directory: str, config_settings: ConfigSettings = None
 ) -> str:
-    plan = _Settings(config_settings).plan()
-    previous = FLAVOUR.set(Flavour(min_torch=plan.stack.min_torch if plan else None))
+    settings = _Settings(config_settings)
+    plan = settings.plan()
+    flavour = Flavour()
+    if plan is not None:
+        local = f"+{plan.whole.local_version}" if settings.flag("local-version") else ""
+        flavour = Flavour(flavour.version + local, plan.stack.min_torch)
+    previous = FLAVOUR.set(flavour)
     try:
         return tools_backend.prepare_metadata_for_build_wheel(metadata_directory)
     finally:
@@ -120,14 +125,15 @@ def build_wheel(
     from archwheel.build.wheels import Workspace, build_wheels
 
     source, build_folder = _source(), settings.text("build-dir")
-    say(plan_text(plan, source.version, local_versions=False))
+    local_versions = settings.flag("local-version")
+    say(plan_text(plan, source.version, local_versions=local_versions))
     workspace = Workspace(
         source,
         out=Path(wheel_directory).absolute(),
         build_folder=Path(build_folder).expanduser() if build_folder else None,
         compiler_cache=not settings.flag("no-compiler-cache"),
     )
-    (wheel,) = build_wheels(plan, workspace, local_versions=False)
+    (wheel,) = build_wheels(plan, workspace, local_versions=local_versions)
     return wheel.name
 
 

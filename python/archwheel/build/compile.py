@@ -77,6 +77,8 @@ class Compiler:
         }
         if chain.cross:
             settings |= {
+                # CMake identifies nvcc by linking a program, which needs that CPU's runtime.
+                "CMAKE_CUDA_FLAGS": shlex.join([*self.nvcc_flags, f"-L{chain.cudart.parent}"]),
                 "CMAKE_SYSTEM_NAME": "Linux",
                 "CMAKE_SYSTEM_PROCESSOR": chain.cpu,
                 "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",

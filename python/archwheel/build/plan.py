@@ -60,6 +60,11 @@ class Plan:
 
 def make_plan(request: Request, table: Mapping[str, Op]) -> Plan:
     stack = find_stack(request.stack)
+    if request.cpu not in stack.cpus:
+        raise InputError(
+            f"stack {stack.name} has no {request.cpu} wheels, because PyPI's torch {stack.torch} "
+            "has no CUDA there; use the default stack"
+        )
     toolkit, toolkit_notes = named_toolkit(request.toolkit, stack)
     cuda = toolkit.version if toolkit else stack.cuda
     source = request.arch_source()

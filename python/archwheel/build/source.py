@@ -1,6 +1,7 @@
 """A source tree: a checkout or an unpacked sdist."""
 
 import hashlib
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -22,8 +23,12 @@ class SourceTree:
         return self.root / "csrc"
 
     @property
+    def package(self) -> Path:
+        return self.root / "python/archwheel"
+
+    @property
     def version(self) -> str:
-        path = self.root / "python/archwheel/__init__.py"
+        path = self.package / "__init__.py"
         match = re.search(r'^__version__ = "(.+)"', path.read_text("utf-8"), re.MULTILINE)
         if match is None:
             raise InputError(f'{path} has no line such as __version__ = "0.1.0"')
@@ -66,12 +71,13 @@ def find_source(path: str | Path | None) -> SourceTree | None:
     """The named tree; with no name, the one around the current folder or around this package."""
     if path is not None:
         root = Path(path).expanduser().resolve()
-        if not _is_source(root):
+        if not is_source(root):
             raise InputError(f"{path} is not a checkout or an unpacked sdist of archwheel")
         return SourceTree(root)
     candidates = [Path.cwd(), *Path.cwd().parents, Path(__file__).resolve().parents[3]]
-    return next((SourceTree(root) for root in candidates if _is_source(root)), None)
+    return next((SourceTree(root) for root in candidates if is_source(root)), None)
 
 
-def _is_source(root: Path) -> bool:
-    return (root / _TABLE).is_file() and (root / "CMakeLists.txt").is_file()
+def is_source(root: Path) -> bool:
+    # os.path takes any text for a path; pathlib fails on one that is too long.
+    return all(map(os.path.isfile, (root / _TABLE, root / "CMakeLists.txt")))

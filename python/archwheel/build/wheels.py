@@ -3,9 +3,11 @@
 import hashlib
 import os
 import shutil
-from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from archwheel.arch.parse import dotted
@@ -49,55 +51,69 @@ def build_wheels(plan: Plan, workspace: Workspace, *, local_versions: bool = Tru
     jobs = choose_jobs()
     workspace.make_out()
     if ignored := list(filter(os.environ.get, FLAG_VARIABLES)):
-        say(f"  note: {', '.join(ignored)} would change the wheel and is ignored; see --nvcc-flags")
+        say(f"  note: ignoring {', '.join(ignored)}, which would change the wheel unrecorded")
 
     toolchain = provide_toolchain(plan)
-    triton_gaps = _check_triton(plan)
     # CMake cannot change compilers in a folder, or follow one that has moved.
     base = (workspace.build_folder or source.root / "build").resolve()
     key = hashlib.sha256(repr((source, base, toolchain, plan.nvcc_flags)).encode()).hexdigest()
     folder = base / f"{plan.stack.name}-{plan.cpu}-{key[:8]}"
     staging = folder / "wheels"
-    cache = compiler_cache(toolchain.sccache, folder / "sccache")
 
-    with locked(folder):
+    with ExitStack() as held:
+        held.enter_context(locked(folder))
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
+        triton_gaps = held.enter_context(_checking_triton(plan, source))
+        server = compiler_cache(toolchain.sccache, base / "sccache" / folder.name)
+        environment = held.enter_context(server) if workspace.compiler_cache else {}
+        compiler = Compiler(source, toolchain, folder, plan.nvcc_flags, jobs, environment)
         wheels = []
-        with cache if workspace.compiler_cache else nullcontext({}) as environment:
-            compiler = Compiler(source, toolchain, folder, plan.nvcc_flags, jobs, environment)
-            for wheel in plan.wheels:
-                hashes = _source_hashes(source, wheel)
-                compiled = compiler.compile(wheel)
-                if hashes != _source_hashes(source, wheel):
-                    raise GapError("the sources changed while they were compiled; build again")
-                version = source.version + (f"+{wheel.local_version}" if local_versions else "")
-                manifest = Manifest(
-                    version=version,
-                    platform=pack.platform_tag(source, compiled.library, plan.cpu),
-                    stack=_built_stack(plan),
-                    targets=wheel.arch.targets,
-                    ops=_built_ops(wheel, compiled, hashes),
-                    triton_gaps={
-                        sm: triton_gaps[sm] for sm in wheel.arch.targets if sm in triton_gaps
-                    },
-                )
-                wheels.append(pack.pack_compiled(source, compiled.library, manifest, staging))
-                _verify(wheels[-1], wheel.arch.targets)
+        for wheel in plan.wheels:
+            hashes = _source_hashes(source, wheel)
+            compiled = compiler.compile(wheel)
+            if hashes != _source_hashes(source, wheel):
+                raise GapError("the sources changed while they were compiled; build again")
+            targets = wheel.arch.targets
+            manifest = Manifest(
+                version=source.version + (f"+{wheel.local_version}" if local_versions else ""),
+                platform=pack.platform_tag(source, compiled.library, plan.cpu),
+                stack=_built_stack(plan),
+                targets=targets,
+                ops=_built_ops(wheel, compiled, hashes),
+                triton_gaps={sm: why for sm, why in triton_gaps().items() if sm in targets},
+            )
+            wheels.append(pack.pack_compiled(source, compiled.library, manifest, staging))
+            _verify(wheels[-1], targets)
         return [pack.deliver(wheel, workspace.out) for wheel in wheels]
 
 
-def _check_triton(plan: Plan) -> Mapping[Sm, str]:
+@contextmanager
+def _checking_triton(plan: Plan, source: SourceTree) -> Iterator[Callable[[], dict[Sm, str]]]:
+    """Checks beside the compile. Yields a function that waits for the gaps."""
     version = plan.stack.triton
-    triton = pinned_triton(version)
+    triton, storage = pinned_triton(version), cache_folder() / "triton"
     needed = {each.op.name: each.fallback for each in plan.whole.ops}
-    with step(f"Checking the fallback with Triton {version}"):
-        gaps = check_triton(triton, plan.whole.arch.targets, needed, cache_folder() / "triton")
-    for sm, reason in gaps.items():
-        say(
-            f"  warning: Triton {version} cannot serve {sm} ({reason}); the CUDA ops do not need it"
-        )
-    return gaps
+    pool = ThreadPoolExecutor(max_workers=1)
+    checks = [
+        pool.submit(check_triton, triton, [sm], needed, storage, package=source.package)
+        for sm in plan.whole.arch.targets
+    ]
+
+    @cache
+    def gaps() -> dict[Sm, str]:
+        with step(f"Checking each target with Triton {version}"):
+            found = {sm: why for check in checks for sm, why in check.result().items()}
+        for sm, why in found.items():
+            say(f"  warning: Triton {version} cannot serve {sm}; no CUDA op needs it there ({why})")
+        return found
+
+    try:
+        if any(needed.values()):
+            gaps()  # It may fail the build, so it goes first.
+        yield gaps
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _source_hashes(source: SourceTree, wheel: WheelPlan) -> dict[str, str]:

@@ -8,7 +8,7 @@ from archwheel import __version__
 from archwheel.build.plan import make_plan
 from archwheel.build.plan_report import plan_json, plan_text
 from archwheel.build.request import ARCH_VARIABLE, Request
-from archwheel.build.source import SourceTree, find_source
+from archwheel.build.source import find_source, is_source
 from archwheel.errors import InputError
 from archwheel.kernel_table import kernel_table
 from archwheel.stacks import stack_table
@@ -16,7 +16,6 @@ from archwheel.stacks import stack_table
 
 def add_build_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", nargs="?", metavar="SOURCE", help="a checkout or unpacked sdist (default: here)")
     for option, summary in (
         (
             "--arch",
@@ -28,27 +27,29 @@ def add_build_options(parser: argparse.ArgumentParser) -> None:
         add(option, nargs="+", action="extend", default=[], metavar="LIST", help=summary)
     add("--slice", action="store_true", help="one wheel per SM")
     add("--allow-fallback", action="store_true", help="accept SMs for which an op has no kernel")
+    add("--manylinux", action="store_true", help="use conda-forge's compiler for glibc 2.28")
+    add("--nvcc-flags", default="", metavar="FLAGS", help="for example --nvcc-flags=-lineinfo")
+    add_common_options(parser, default_out="dist")
+
+
+def add_common_options(parser: argparse.ArgumentParser, default_out: str) -> None:
+    """Those that `archwheel release` takes too."""
+    add = parser.add_argument
+    add("source", nargs="?", metavar="SOURCE", help="a checkout or unpacked sdist (default: here)")
     add("--stack", default="default", metavar="NAME", help=f"{', '.join(stack_table())} or newest")
     add("--platform", metavar="CPU", help="x86_64 or aarch64 (default: this machine's)")
     add("--toolkit", metavar="DIR", help="a CUDA toolkit to use instead of the pinned one")
-    add("--manylinux", action="store_true", help="use conda-forge's compiler for glibc 2.28")
-    add("--nvcc-flags", default="", metavar="FLAGS", help="for example --nvcc-flags=-lineinfo")
-    add_workspace_options(parser, "dist")
-
-
-def add_workspace_options(parser: argparse.ArgumentParser, default_out: str) -> None:
-    add = parser.add_argument
     add("--out", type=_folder, metavar="DIR", help=f"the output folder (default: {default_out})")
     add("--build-dir", type=_folder, metavar="DIR", help="for intermediate files (default: build)")
     add("--no-compiler-cache", action="store_true", help="compile without sccache")
 
 
-def read_build_options(args: argparse.Namespace) -> tuple[Request, SourceTree | None]:
+def read_request(args: argparse.Namespace) -> Request:
     # A list takes every word after it, the source folder too.
     for words in (args.arch, args.ops):
-        if args.source is None and len(words) > 1 and Path(words[-1], "pyproject.toml").exists():
+        if args.source is None and len(words) > 1 and is_source(Path(words[-1])):
             args.source = words.pop()
-    request = Request(
+    return Request(
         arch=args.arch,
         slice=args.slice,
         ops=args.ops,
@@ -59,7 +60,6 @@ def read_build_options(args: argparse.Namespace) -> tuple[Request, SourceTree | 
         manylinux=args.manylinux,
         nvcc_flags=args.nvcc_flags,
     )
-    return request, find_source(args.source)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,7 +68,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    request, source = read_build_options(args)
+    request = read_request(args)
+    source = find_source(args.source)
     if request.tools_only:
         raise InputError("the arch list `none` compiles nothing, so there is no plan to show")
     plan = make_plan(request, source.ops if source else kernel_table())

@@ -1,0 +1,9 @@
+#pragma once
+
+namespace archwheel::probe {
+
+struct Params {
+  int* out;
+};
+
+}  // namespace archwheel::probe

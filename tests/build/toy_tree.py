@@ -1,0 +1,53 @@
+"""A source tree with the real build and two tiny ops."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from archwheel.manifest import MANIFEST_PATH, Manifest
+
+ROOT = Path(__file__).resolve().parents[2]
+TOY = Path(__file__).with_name("toy")
+AMBIENT = ("TORCH_CUDA_ARCH_LIST", "CUDACXX", "CUDA_HOME", "CUDA_PATH", "MAX_JOBS")
+
+
+def make_toy_tree(root):
+    for folder in ("python", "cmake"):
+        shutil.copytree(ROOT / folder, root / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for file in filter(Path.is_file, ROOT.iterdir()):
+        if file.name != ".git":
+            shutil.copy(file, root)
+    shutil.copy(TOY / "kernels.toml", root / "python/archwheel")
+    (root / "csrc/common").mkdir(parents=True)
+    for pattern in ("context.*", "launch.*", "variant.h"):
+        for file in (ROOT / "csrc/common").glob(pattern):
+            shutil.copy(file, root / "csrc/common")
+    for op in ("probe", "spare"):
+        (root / "csrc" / op).mkdir()
+        for file in (TOY / "probe").iterdir():
+            (root / "csrc" / op / file.name).write_text(file.read_text().replace("probe", op))
+    return root
+
+
+def command(*arguments):
+    return [sys.executable, "-m", "archwheel", *map(str, arguments)]
+
+
+def archwheel(*arguments, **variables):
+    return subprocess.run(
+        command(*arguments), env=os.environ | variables, capture_output=True, text=True
+    )
+
+
+def manifest_of(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        return Manifest.from_json(archive.read(MANIFEST_PATH))
+
+
+def metadata_of(wheel):
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
+        return archive.read(name).decode()
