@@ -2,9 +2,20 @@ import nox
 
 from sessions import FROM_SOURCE, PINNED_TORCH, group, install
 
+# A file's tests share what its fixtures compile, so each file stays in one process.
+_PYTEST = ["python", "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
+
 
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run the test suite, which needs no GPU. Arguments go to pytest."""
     install(session, *group("test"), PINNED_TORCH)
-    session.run("python", "-m", "pytest", *session.posargs, env=FROM_SOURCE)
+    session.run(*_PYTEST, *session.posargs, env=FROM_SOURCE)
+
+
+@nox.session
+def installers(session: nox.Session) -> None:
+    """Install from a folder, the sdist and a git URL, with pip and with uv."""
+    install(session, *group("runtime"), "pytest>=9", "pytest-xdist", "pip")
+    selection = ["--dist=load", "-m", "installers", "tests/build/test_installers.py"]
+    session.run(*_PYTEST, *selection, *session.posargs, env=FROM_SOURCE)

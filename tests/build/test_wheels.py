@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from archwheel.verify import verify_paths
 
 from archwheel.arch.sm import Sm
 from archwheel.build import plan, release
@@ -18,7 +19,6 @@ from archwheel.build.release import check_release
 from archwheel.cli import main
 from archwheel.errors import GapError
 from archwheel.manifest import LIBRARY_PATH
-from archwheel.verify import verify_paths
 from tests.build.toy_tree import archwheel, command, make_toy_tree, manifest_of, metadata_of
 
 TWO_GPUS = ["--arch", "8.6;9.0", "--ops", "probe"]
