@@ -4,32 +4,50 @@ A test marked `op(NAME)` that takes `backend` runs once for each variant that th
 Inputs and error bounds come from `archwheel.selftest.cases`.
 """
 
+from pathlib import Path
+
 import pytest
 import torch
 
-from archwheel.ops.dispatcher import loadable_variants
+from archwheel.errors import ToolchainError
+from archwheel.manifest import installed_manifest
+from tests.gpu.variants import EvidenceRecorder, loadable, tag_with_variants
+
+HERE = Path(__file__).parent
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "op(name): gives `backend` each loadable variant of an op")
-
-
-def variants(op):
-    return loadable_variants(op, torch.device("cuda")) if torch.cuda.is_available() else []
+    asked_for = [Path(config.invocation_params.dir, path).resolve() for path in config.args]
+    if asked_for != [HERE.resolve()] or config.option.collectonly or hasattr(config, "workerinput"):
+        return
+    # Whoever asks for this suite alone must not get a pass made of skips.
+    if not torch.cuda.is_available():
+        pytest.exit("the GPU suite needs an NVIDIA GPU that torch sees", ToolchainError.exit_code)
+    if installed_manifest() is None:
+        pytest.exit("install a compiled wheel, or run `nox -s gpu`", ToolchainError.exit_code)
+    config.pluginmanager.register(EvidenceRecorder(config))
 
 
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker("op")
     if marker and "backend" in metafunc.fixturenames:
-        names = [choice.variant for choice in variants(*marker.args)]
-        metafunc.parametrize("backend", [f"cuda:{name}" for name in names], ids=names)
+        backends = loadable(*marker.args)
+        metafunc.parametrize("backend", backends, ids=[b.removeprefix("cuda:") for b in backends])
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    ours = [item for item in items if HERE in item.path.parents]
+    tag_with_variants(ours)
+    for item in ours:
+        item.add_marker(pytest.mark.gpu)
+        item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
 
 
 @pytest.fixture(autouse=True)
-def gpu():
-    if not torch.cuda.is_available():
-        pytest.skip("needs a GPU")
+def settled_gpu():
+    """A device fault must fail the test that caused it, and workers share the GPU's memory."""
     yield
-    # A device fault must fail the test that caused it, and workers share the GPU's memory.
     torch.cuda.synchronize()
     torch.cuda.empty_cache()

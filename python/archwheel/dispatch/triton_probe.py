@@ -65,10 +65,7 @@ def probe_triton(sm: Sm) -> Rejection | None:
                 check=False,
             )
     except Exception as error:  # a broken install can raise anything on import
-        return _rejection(
-            f"Triton is broken ({type(error).__name__}: {error})",
-            _torch_with_its_triton(reinstall=True),
-        )
+        return broken_triton(f"{type(error).__name__}: {error}")
     if result.returncode == 0:
         return None
     return _rejection(
@@ -76,6 +73,10 @@ def probe_triton(sm: Sm) -> Rejection | None:
         f"does not know {assembler.target}",
         assembler_fix(assembler.variable, sm),
     )
+
+
+def broken_triton(cause: str) -> Rejection:
+    return _rejection(f"Triton is broken ({cause})", _torch_with_its_triton(reinstall=True))
 
 
 def _torch_with_its_triton(*, reinstall: bool = False) -> str:

@@ -80,13 +80,16 @@ def check_integer(name: str, value: Any, least: int) -> int:
     return number
 
 
-def check_number(name: str, value: Any) -> float:
+def check_number(name: str, value: Any, least: float = -math.inf) -> float:
     try:
-        if not math.isnan(value):
-            return float(value)
+        is_number = not math.isnan(value)
     except (TypeError, ValueError, RuntimeError):
-        pass
-    raise InputError(f"`{name}` must be a number; got {value!r}")
+        is_number = False
+    if not is_number:
+        raise InputError(f"`{name}` must be a number; got {value!r}")
+    if value < least:
+        raise InputError(f"`{name}` must be at least {least}; got {value}")
+    return float(value)
 
 
 def refuse(name: str, tensor: Tensor, requirement: str) -> NoReturn:

@@ -61,8 +61,8 @@ def sink_attention(
         shape = q.shape
         op, variant = _native[q.device, q.dtype, shape[2], backend]
         factor = shape[2] ** -0.5 if scale is None else scale
-        # The library reads a window of 0 as none, and NaN differs from itself.
-        if window != 0 and factor == factor and may_skip_checks(out, q, k, v, sinks):
+        # The library would read a window of 0 as none.
+        if window != 0 and factor >= 0 and may_skip_checks(out, q, k, v, sinks):
             result = q.new_empty(shape) if out is None else out
             op(*batch, 0 if window is None else window, factor, result, variant)
             return result
@@ -93,7 +93,7 @@ def _checked(
     max_seqlen_k = check_integer("max_seqlen_k", max_seqlen_k, 0)
     if window is not None:
         window = min(check_integer("window", window, 1), _INT32_MAX)
-    scale = head_dim**-0.5 if scale is None else check_number("scale", scale)
+    scale = head_dim**-0.5 if scale is None else check_number("scale", scale, 0)
     result = prepare_out(out, q.shape, "q", q)
 
     uncovered = dtype_gaps(q)

@@ -101,6 +101,8 @@ def dispatch(
     choice = _choose(op, device, sm, forced, uncovered)
     if choice.backend is None:
         raise BackendError(f"{op} cannot run on {device} with backend={forced!r}:{choice.reasons}")
+    if device.type == "meta":
+        return
     if choice.variant is not None:
         return backends.cuda(choice.variant)
 

@@ -87,9 +87,7 @@ def _checked(
     routing = (router_logits, topk_ids, topk_weights)
     top_k = _check_routing(x, experts.num_experts, *routing, top_k)
     check_no_grad(x=x, router_logits=router_logits, topk_weights=topk_weights, out=out)
-    alpha, limit = check_number("alpha", alpha), check_number("limit", limit)
-    if limit < 0:
-        raise InputError(f"`limit` must not be negative; got {limit}")
+    alpha, limit = check_number("alpha", alpha), check_number("limit", limit, 0)
     result = prepare_out(out, x.shape, "x", x)
 
     uncovered = dtype_gaps(x)

@@ -28,6 +28,7 @@ def sink_attention(
     tokens, heads, head_dim = q.shape
     pages, page_size, kv_heads, _ = k.shape
     sequences, group = seqlens_k.shape[0], heads // kv_heads
+    out.zero_()  # for rows outside every sequence
     if tokens == 0 or sequences == 0:
         return
     q, k, v, result = map(_computable, (q, k, v, out))

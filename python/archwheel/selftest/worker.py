@@ -1,0 +1,98 @@
+"""Checks back ends on one GPU, in a process of its own, since a device fault ends all GPU work.
+
+Takes the GPU's index and OP=BACKEND words, and prints one JSON line as each finishes.
+"""
+
+import json
+import math
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+
+from archwheel import ops
+from archwheel.ops.dispatcher import dtype_gaps
+from archwheel.selftest import cases
+from archwheel.selftest.cases import Inputs
+
+_Cases = Iterator[tuple[str, Inputs]]
+
+
+def _gemm_cases(**common: Any) -> _Cases:
+    for m, n, k in [(1, 2112, 7168), (8, 2112, 7168), (16, 2112, 7168), (11, 192, 320)]:
+        yield f"M={m} N={n} K={k}", cases.gemm_inputs(m, n, k, **common)
+
+
+def _attention_cases(**common: Any) -> _Cases:
+    batches = {
+        "decode": [(1, 5000), (1, 1), (1, 333)],
+        "prefill": [(1100, 1100)],
+        "mixed": [(1, 900), (200, 200), (0, 40), (37, 1500), (1, 17)],
+    }
+    wide: Inputs = {"head_dim": 128, "heads": 6, "kv_heads": 2, "page_size": 64}
+    layouts: list[Inputs] = [{}, {"window": 128}, wide, wide | {"window": 128}]
+    for name, lengths in batches.items():
+        for options in layouts:
+            label = " ".join([name, *(f"{key}={value}" for key, value in options.items())])
+            yield label, cases.attention_inputs(lengths, **options, **common)
+    yield "unpaged", cases.attention_inputs([(1, 512), (70, 300)], page_size=None, **common)
+
+
+def _moe_cases(dtype: torch.dtype, device: torch.device) -> _Cases:
+    for count, hidden, intermediate in [(8, 2880, 2880), (33, 96, 160)]:
+        checkpoint = cases.random_checkpoint(count, hidden, intermediate, device=device)
+        experts = ops.Mxfp4Experts.from_checkpoint(*checkpoint)
+        for tokens in (1, 9, 70, 1100):
+            label = f"tokens={tokens} E={count} H={hidden} I={intermediate}"
+            yield label, cases.moe_inputs(tokens, experts, given_routing=tokens == 9, dtype=dtype)
+
+
+_CASES: dict[str, Callable[..., _Cases]] = {
+    "fused_a_gemm": _gemm_cases,
+    "sink_attention": _attention_cases,
+    "mxfp4_moe": _moe_cases,
+}
+
+
+def check(op: str, backend: str, device: torch.device) -> dict[str, Any]:
+    """The fields of a `Result` that running `backend` decides."""
+    count, worst, label = 0, 0.0, "making inputs"
+    try:
+        for dtype in (torch.bfloat16, torch.float16):
+            if backend in dtype_gaps(torch.empty(0, dtype=dtype, device=device)):
+                continue
+            for name, inputs in _CASES[op](dtype=dtype, device=device):
+                label = f"{name} {dtype}"
+                expected = getattr(ops.reference, op)(**inputs)
+                out = torch.full_like(expected, math.nan, dtype=dtype)
+                getattr(ops, op)(**inputs, out=out, backend=backend)
+                count, worst = count + 1, max(worst, cases.relative_error(out, expected))
+                cases.assert_close(out, expected)
+    except ops.BackendError as error:
+        # Only running Triton shows whether it has all that it needs.
+        status = "unavailable" if backend == "triton" else "fail"
+        return {"status": status, "detail": " ".join(str(error).split())}
+    except torch.OutOfMemoryError:
+        return {"status": "fail", "detail": f"{label}: out of GPU memory; free about 2 GB"}
+    except Exception as error:
+        first_line = next(iter(str(error).splitlines()), repr(error))
+        outcome = {"status": "fail", "detail": f"{label}: {first_line}"}
+    else:
+        outcome = {"status": "pass"}
+    return outcome | {"cases": count, "error": worst if count and math.isfinite(worst) else None}
+
+
+def main(index: str, *jobs: str) -> None:
+    device = torch.device("cuda", int(index))
+    torch.cuda.set_device(device)
+    for job in jobs:
+        op, backend = job.split("=")
+        outcome = check(op, backend, device)
+        print(f"\n{json.dumps({'job': job} | outcome)}", flush=True)
+        if outcome["status"] == "fail":
+            return  # The next job gets a fresh process, whatever state this one is in.
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,21 @@
+"""Manifests of wheels that were never built, for the tests of the choice alone."""
+
+from archwheel.arch.image import Image
+from archwheel.arch.sm import Sm
+from archwheel.dispatch.choice import Setup
+from archwheel.manifest import BuiltOp, BuiltStack, BuiltVariant, Manifest
+
+STACK = BuiltStack("cu130", "2.11.0", "3.6.0", "13.0", "2.11")
+
+
+def setup_with(images, newer_images="", ops=("fused_a_gemm", "sink_attention"), **facts):
+    """Each op has variant sm80 in `images`, and before it sm90 in `newer_images`."""
+    variants = tuple(
+        BuiltVariant(name, lowest, None, tuple(map(Image.from_name, names.split())), {}, "hash")
+        for name, lowest, names in [("sm90", Sm(9, 0), newer_images), ("sm80", Sm(8, 0), images)]
+        if names
+    )
+    targets = tuple(sorted({image.sm for each in variants for image in each.images}))
+    manifest = Manifest("0.1.0", "linux", STACK, targets, dict.fromkeys(ops, BuiltOp(variants)))
+    healthy = {"torch_version": "2.11.0+cu130", "torch_cuda": "13.0", "driver_cuda": (13, 0)}
+    return Setup(**{"manifest": manifest, "triton_rejection": lambda sm: None} | healthy | facts)
