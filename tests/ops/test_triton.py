@@ -101,6 +101,7 @@ def test_a_gap_warns_unless_needed_and_a_second_check_starts_no_process(
 
     monkeypatch.setattr(triton_check, "run_tool", lambda *_, **__: pytest.fail("not cached"))
     assert check_triton(*arguments, {"mxfp4_moe": []}, tmp_path) == gaps
+    assert check_triton(*arguments, {"fused_a_gemm": [FUTURE]}, tmp_path) == gaps
     with pytest.raises(GapError, match=r"mxfp4_moe has no kernel for SM 11\.0.*sm_110a"):
         check_triton(*arguments, {"mxfp4_moe": [FUTURE]}, tmp_path)
 

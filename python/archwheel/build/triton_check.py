@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 from archwheel.arch.sm import Sm, sm_table
 from archwheel.build.process import run_tool
 from archwheel.errors import GapError, ToolchainError
-from archwheel.triton_kernels.configs import TRITON_OPS
+from archwheel.triton_kernels.configs import ASSEMBLER, TRITON_OPS
 
 _PACKAGE = Path(__file__).resolve().parent.parent
 # The user's own settings must not stand in for the pinned Triton's defaults.
@@ -30,7 +30,7 @@ def check_triton(
     `needed` has every op of the wheel, with the SMs where it has no native kernel. A failure there
     raises GapError. `triton_path` is the folder that holds the pinned Triton, named after it.
     """
-    ops = [op for op in needed if op in TRITON_OPS]
+    ops = [ASSEMBLER, *(op for op in needed if op in TRITON_OPS)]
     folder = cache / f"{triton_path.name}-{_source_hash(package)}"
     gaps: dict[Sm, str] = {}
     for sm in targets:
@@ -43,7 +43,7 @@ def check_triton(
                 if isinstance(result, str)
                 else f"{op} asks for {result} bytes of shared memory, and SM {sm} has {limit}"
             )
-            if sm in needed[op]:
+            if sm in needed.get(op, ()):
                 raise GapError(
                     f"{op} has no kernel for SM {sm}, and its Triton fallback fails there: "
                     f"{reason}. Leave {sm} out of --arch or {op} out of --ops, "

@@ -17,6 +17,7 @@ from archwheel.arch.sm import Sm
 from archwheel.dispatch.triton_probe import probe_triton
 from archwheel.triton_kernels.attention import attention_kernel
 from archwheel.triton_kernels.configs import (
+    ASSEMBLER,
     BFLOAT16_MIN_SM,
     MAX_HEAD_DIM,
     Config,
@@ -62,6 +63,8 @@ def _source(kernel: Any, types: Mapping[str, str], config: Config) -> Any:
 def _compile(op: str, sm: Sm) -> int | str:
     if rejection := probe_triton(sm):
         return rejection.reason
+    if op == ASSEMBLER:
+        return 0
     target = GPUTarget("cuda", sm.number, _WARP_SIZE)
     dtypes = ("fp16", "bf16") if sm >= BFLOAT16_MIN_SM else ("fp16",)
     try:

@@ -7,6 +7,8 @@ from archwheel.arch.sm import Sm
 Config = dict[str, Any]
 
 TRITON_OPS = ("sink_attention", "mxfp4_moe")
+# Checked like an op by the build, but asks only whether Triton's assembler knows the SM.
+ASSEMBLER = "assembler"
 TRITON_MIN_SM = Sm(7, 5)
 BFLOAT16_MIN_SM = Sm(8, 0)
 
