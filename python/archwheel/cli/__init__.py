@@ -14,6 +14,7 @@ from archwheel.errors import ArchwheelError, ToolchainError
 COMMANDS = {
     "plan": "show what a build would compile, and why",
     "build": "build verified wheels",
+    "release": "build the fat wheel, every slice and the sdist, as an index",
     "verify": "show which ops of a wheel, library or folder run on which GPUs",
     "index": "publish wheels in a static index",
     "install": "install the smallest wheel that covers this machine",

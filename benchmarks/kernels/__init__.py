@@ -1,0 +1,1 @@
+"""Times the installed wheel's kernels beside their peers: `python -m benchmarks.kernels`."""

@@ -1,0 +1,61 @@
+import argparse
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from archwheel.manifest import installed_manifest
+from benchmarks.kernels import attention, fused_a, moe, report
+from benchmarks.kernels.case import OURS
+from benchmarks.kernels.run import measure
+from benchmarks.kernels.timing import host_microseconds
+
+SUITES = {suite.op: suite for suite in (attention.SUITE, moe.SUITE, fused_a.SUITE)}
+CONTENDERS = list(dict.fromkeys(name for suite in SUITES.values() for name in suite.contenders))
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.kernels",
+        description="Times the installed wheel's kernels beside their peers.",
+    )
+    parser.add_argument("--ops", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
+    parser.add_argument("--standard", action="store_true", help="skip the other shapes")
+    parser.add_argument("--out", type=Path, default=Path("build/bench"), help="results folder")
+    args = parser.parse_args()
+    manifest = installed_manifest()
+    if not torch.cuda.is_available():
+        parser.exit(3, "The benchmark needs a GPU, and torch sees none.\n")
+    if manifest is None and OURS in args.only:
+        parser.exit(3, "No compiled archwheel wheel is installed; run `nox -s bench`.\n")
+
+    results: dict[str, Any] = {
+        "schema": 1,
+        "wheel": manifest.version if manifest else "(no kernels)",
+        "card": torch.cuda.get_device_name(),
+        "torch": torch.__version__,
+        "cases": [],
+        "host_us": {},
+    }
+    for op in args.ops:
+        suite = SUITES[op]
+        results["cases"] += measure(suite, args.only, others=not args.standard)
+        if OURS in args.only:
+            call = suite.contenders[OURS](suite.smallest_inputs())
+            results["host_us"][op] = host_microseconds(call)
+
+    args.out.mkdir(parents=True, exist_ok=True)
+    (args.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+    tables = report.markdown(results)
+    (args.out / "results.md").write_text(tables)
+    print(tables)
+    if OURS not in args.only:
+        return 0
+    report.plot(results, args.out / "results.png")
+    return int(any(OURS in record["not_run"] for record in results["cases"]))
+
+
+sys.exit(main())

@@ -1,0 +1,54 @@
+"""What every op's benchmark has in common."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+Inputs = dict[str, Any]
+Call = Callable[[], Tensor]
+
+OURS = "archwheel"
+
+# Four times an H100's L2 cache, so that no call finds its data there.
+_BYTES_PER_CYCLE = 200e6
+# What an H100 reaches in a large copy and a large bf16 matrix product.
+_BYTES_PER_SECOND = 3.0e12
+_FLOPS_PER_SECOND = 800e12
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    # Interchangeable inputs that the timed calls rotate through.
+    copies: list[Inputs]
+    bytes_moved: int
+    flops: int
+    # Standard shapes make up the means; the others show that the speed is not tied to them.
+    standard: bool = True
+
+    @property
+    def floor_us(self) -> float:
+        return 1e6 * max(self.bytes_moved / _BYTES_PER_SECOND, self.flops / _FLOPS_PER_SECOND)
+
+
+# Does a contender's one-off work for these inputs, and returns the call to time.
+Contender = Callable[[Inputs], Call]
+
+
+class NotCovered(Exception):
+    """This contender has no kernel for this shape."""
+
+
+@dataclass(frozen=True)
+class Suite:
+    op: str
+    cases: Callable[[bool], Iterator[Case]]
+    contenders: Mapping[str, Contender]
+    smallest_inputs: Callable[[], Inputs]
+
+
+def copies_needed(bytes_moved: int) -> int:
+    return max(2, math.ceil(_BYTES_PER_CYCLE / bytes_moved))

@@ -1,0 +1,63 @@
+"""Fused-A cases: DeepSeek-V3's projection, named by the number of tokens."""
+
+import os
+from collections.abc import Iterator
+from functools import partial
+from unittest.mock import patch
+
+import torch
+from torch import Tensor
+
+from archwheel import ops
+from archwheel.selftest.cases import gemm_inputs
+from benchmarks.kernels.case import OURS, Call, Case, Inputs, Suite, copies_needed
+from benchmarks.peers.folder import load_vllm_library
+
+
+def _case(m: int, n: int = 2112, k: int = 7168, *, standard: bool = True) -> Case:
+    bytes_moved = 2 * (n * k + m * k + m * n)
+    copies = [gemm_inputs(m, n, k, seed=seed) for seed in range(copies_needed(bytes_moved))]
+    name = f"M {m}" if standard else f"M {m}, {n}x{k}"
+    return Case(name, copies, bytes_moved, 2 * m * n * k, standard)
+
+
+def _cases(others: bool) -> Iterator[Case]:
+    for m in (1, 8, 16):
+        yield _case(m)
+    if others:
+        for n, k in ((2048, 2048), (2624, 6144), (7168, 384)):
+            yield _case(4, n, k, standard=False)
+
+
+def _ours_serial(inputs: Inputs) -> Call:
+    def call() -> Tensor:
+        with patch.dict(os.environ, ARCHWHEEL_DEPENDENT_LAUNCH="0"):
+            return ops.fused_a_gemm(**inputs, backend="cuda")
+
+    return call
+
+
+def _vllm(inputs: Inputs, dependent_launch: bool) -> Call:
+    load_vllm_library("_C_stable_libtorch")
+    x, weight = inputs["x"], inputs["weight"]
+
+    def call() -> Tensor:
+        out = x.new_empty(len(x), len(weight))
+        torch.ops._C.dsv3_fused_a_gemm(out, x, weight.T, dependent_launch)
+        return out
+
+    return call
+
+
+SUITE = Suite(
+    "fused_a_gemm",
+    _cases,
+    {
+        OURS: lambda inputs: partial(ops.fused_a_gemm, **inputs, backend="cuda"),
+        "archwheel-serial": _ours_serial,
+        "cublas": lambda inputs: partial(torch.mm, inputs["x"], inputs["weight"].T),
+        "vllm": partial(_vllm, dependent_launch=True),
+        "vllm-serial": partial(_vllm, dependent_launch=False),
+    },
+    lambda: gemm_inputs(1),
+)

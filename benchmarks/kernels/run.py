@@ -1,0 +1,53 @@
+"""Checks and times the contenders on each case of a suite."""
+
+import sys
+from collections.abc import Collection, Iterator
+from typing import Any
+
+import torch
+
+from archwheel.ops import reference
+from archwheel.selftest.cases import ERROR_BOUND, relative_error
+from benchmarks.kernels.case import OURS, Case, NotCovered, Suite
+from benchmarks.kernels.timing import Replay, median_times
+
+
+def measure(suite: Suite, names: Collection[str], others: bool) -> Iterator[dict[str, Any]]:
+    """One record per case. A peer that fails or is wrong gets a reason, and no time."""
+    for case in suite.cases(others):
+        arguments = {key: value for key, value in case.copies[0].items() if key != "layer"}
+        expected = getattr(reference, suite.op)(**arguments)
+        replays, errors, not_run = {}, {}, {}
+        for name in (name for name in suite.contenders if name in names):
+            try:
+                replay = _capture(suite, name, case)
+            except NotCovered:
+                continue
+            except Exception as error:
+                if name == OURS:
+                    raise
+                not_run[name] = f"{type(error).__name__}: {error}".splitlines()[0]
+                continue
+            errors[name] = relative_error(replay.result, expected)
+            if errors[name] <= ERROR_BOUND:
+                replays[name] = replay
+            else:
+                not_run[name] = f"wrong result (relative error {errors[name]:.1e})"
+        times = median_times(replays)
+        summary = ", ".join(f"{name} {time:.1f}" for name, time in times.items())
+        print(f"{suite.op} {case.name}: {summary}", not_run or "", file=sys.stderr)
+        yield {
+            "op": suite.op,
+            "case": case.name,
+            "standard": case.standard,
+            "floor_us": case.floor_us,
+            "times_us": times,
+            "errors": {name: errors[name] for name in times},
+            "not_run": not_run,
+        }
+        del replays
+        torch.cuda.empty_cache()
+
+
+def _capture(suite: Suite, name: str, case: Case) -> Replay:
+    return Replay([suite.contenders[name](inputs) for inputs in case.copies], case.floor_us)

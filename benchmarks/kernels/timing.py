@@ -1,0 +1,72 @@
+"""GPU time by graph replay, and host time of an eager call."""
+
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+
+import torch
+
+from benchmarks.kernels.case import Call
+
+_REPLAYS = 15
+# A replay lasts at least this long, so that launching the graph is a small part of it.
+_REPLAY_US = 600
+_MAX_CALLS = 96
+_EAGER_CALLS = 100
+
+
+class Replay:
+    """A CUDA graph of whole cycles through `calls`, and the first call's result in it."""
+
+    def __init__(self, calls: Sequence[Call], floor_us: float) -> None:
+        cycles = max(1, min(round(_REPLAY_US / floor_us), _MAX_CALLS) // len(calls))
+        self._calls = calls  # they own memory that the graph reads
+        self._count = cycles * len(calls)
+        calls[0]()
+        self._graph = torch.cuda.CUDAGraph()
+        stream = torch.cuda.Stream()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for call in calls:
+                call()
+            self._graph.capture_begin()
+            try:
+                self.result = calls[0]()
+                for index in range(1, self._count):
+                    calls[index % len(calls)]()
+            finally:
+                self._graph.capture_end()
+        torch.cuda.synchronize()
+        self.result.fill_(torch.nan)
+        self._graph.replay()
+
+    def microseconds_per_call(self) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        # The first replay keeps the GPU busy while the host queues the timed one.
+        self._graph.replay()
+        start.record()
+        self._graph.replay()
+        end.record()
+        end.synchronize()
+        return float(start.elapsed_time(end)) * 1e3 / self._count
+
+
+def median_times(replays: Mapping[str, Replay]) -> dict[str, float]:
+    """The contenders take turns, so a drifting clock treats them alike."""
+    rounds = [
+        {name: replay.microseconds_per_call() for name, replay in replays.items()}
+        for _ in range(_REPLAYS)
+    ]
+    return {name: statistics.median(times[name] for times in rounds) for name in replays}
+
+
+def host_microseconds(call: Call) -> float:
+    """Bursts are short enough never to fill the launch queue and wait for the GPU."""
+    bursts = []
+    for _ in range(_REPLAYS):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(_EAGER_CALLS):
+            call()
+        bursts.append((time.perf_counter() - start) * 1e6 / _EAGER_CALLS)
+    return statistics.median(bursts)

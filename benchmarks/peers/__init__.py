@@ -1,0 +1,1 @@
+"""Adapters that run other projects' kernels on the benchmark's cases."""

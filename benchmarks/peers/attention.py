@@ -1,0 +1,162 @@
+"""Attention peers, each with the settings that vLLM gives it."""
+
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from benchmarks.kernels.case import Call, Inputs, NotCovered
+from benchmarks.peers.fetch import xqa_library_name
+from benchmarks.peers.folder import import_peer, import_vllm_kernel, load_vllm_library, peer_path
+
+_FA3_DECODE_SPLITS = 32
+_TRITON_SEGMENTS = 16
+_TRITON_SMALLEST_UNSPLIT_GRID = 128
+_XQA_WORKSPACE_BYTES = 256 << 20
+
+
+def _left_window(inputs: Inputs) -> int:
+    return -1 if inputs["window"] is None else int(inputs["window"]) - 1
+
+
+def torch_flash(inputs: Inputs) -> Call:
+    """torch has neither pages nor sinks: it gets a gathered cache, and its result is rescaled."""
+    q, table, seqlens_k = inputs["q"], inputs["block_table"], inputs["seqlens_k"]
+    queries, lengths = inputs["max_seqlen_q"], seqlens_k.tolist()
+    if len(set(lengths)) > 1 or len(q) != queries * len(lengths):
+        raise NotCovered
+    pages = table[:, : -(-lengths[0] // inputs["k"].shape[1])]
+    # Keys that no query can see are left out, as a sliding cache would.
+    first = max(0, lengths[0] - queries - _left_window(inputs)) if inputs["window"] else 0
+    k, v = (inputs[name][pages].flatten(1, 2)[:, first : lengths[0]].contiguous() for name in "kv")
+    batched = q.unflatten(0, (len(lengths), queries))
+    sinks = inputs["sinks"].float()[:, None]
+    window = {}
+    if inputs["window"] and queries > 1:
+        window = {"window_size_left": _left_window(inputs), "window_size_right": 0}
+
+    def call() -> Tensor:
+        out, log_sum, *_ = torch.ops.aten._flash_attention_forward(
+            batched, k, v, None, None, queries, k.shape[1], 0.0, queries > 1, False, **window
+        )
+        share = torch.sigmoid(log_sum - sinks).transpose(1, 2)[..., None]
+        return out.mul_(share).flatten(0, 1)  # type: ignore[no-any-return]
+
+    return call
+
+
+def flash_attention_3(inputs: Inputs) -> Call:
+    """The schedule is made outside the timed call, as vLLM shares one among its layers."""
+    load_vllm_library("_vllm_fa3_C")
+    q, k = inputs["q"], inputs["k"]
+    shared = {
+        "max_seqlen_q": inputs["max_seqlen_q"],
+        "max_seqlen_k": inputs["max_seqlen_k"],
+        "seqused_k": inputs["seqlens_k"],
+        "cu_seqlens_q": inputs["cu_seqlens_q"],
+        "is_causal": True,
+        "window_size_left": _left_window(inputs),
+        "window_size_right": -1 if inputs["window"] is None else 0,
+        "num_splits": _FA3_DECODE_SPLITS if inputs["max_seqlen_q"] == 1 else 0,
+        "sm_margin": 0,
+    }
+
+    def invoke(op: Any, **given: object) -> Any:
+        unset = dict.fromkeys(argument.name for argument in op.default._schema.arguments)
+        return op(**unset | shared | given)
+
+    schedule = invoke(
+        torch.ops._vllm_fa3_C.get_scheduler_metadata,
+        batch_size=len(inputs["seqlens_k"]),
+        num_heads=q.shape[1],
+        num_heads_k=k.shape[2],
+        headdim=q.shape[2],
+        headdim_v=q.shape[2],
+        qkv_dtype=q.dtype,
+        page_size=k.shape[1],
+        max_seqlen_k_new=0,
+        has_softcap=False,
+    )
+    return lambda: invoke(
+        torch.ops._vllm_fa3_C.fwd,
+        q=q,
+        k=k,
+        v=inputs["v"],
+        page_table=inputs["block_table"],
+        softmax_scale=q.shape[2] ** -0.5,
+        softcap=0.0,
+        is_rotary_interleaved=True,
+        scheduler_metadata=schedule,
+        s_aux=inputs["sinks"],
+        cp_world_size=1,
+        cp_rank=0,
+    )[0]
+
+
+def vllm_triton(inputs: Inputs) -> Call:
+    kernel = import_vllm_kernel("vllm.v1.attention.ops.triton_unified_attention")
+    q, k = inputs["q"], inputs["k"]
+    most_split_sequences = _TRITON_SMALLEST_UNSPLIT_GRID // k.shape[2]
+    segments = (most_split_sequences, q.shape[1], _TRITON_SEGMENTS)
+    sums = q.new_empty((*segments, q.shape[2]), dtype=torch.float32)
+    peaks, totals = (q.new_empty(segments, dtype=torch.float32) for _ in range(2))
+
+    def call() -> Tensor:
+        out = torch.empty_like(q)
+        kernel.unified_attention(
+            q=q,
+            k=k,
+            v=inputs["v"],
+            out=out,
+            cu_seqlens_q=inputs["cu_seqlens_q"],
+            max_seqlen_q=inputs["max_seqlen_q"],
+            seqused_k=inputs["seqlens_k"],
+            max_seqlen_k=inputs["max_seqlen_k"],
+            softmax_scale=q.shape[2] ** -0.5,
+            causal=True,
+            window_size=(_left_window(inputs), -1 if inputs["window"] is None else 0),
+            block_table=inputs["block_table"],
+            softcap=0,
+            q_descale=None,
+            k_descale=None,
+            v_descale=None,
+            seq_threshold_3D=most_split_sequences,
+            num_par_softmax_segments=_TRITON_SEGMENTS,
+            softmax_segm_output=sums,
+            softmax_segm_max=peaks,
+            softmax_segm_expsum=totals,
+            sinks=inputs["sinks"],
+        )
+        return out
+
+    return call
+
+
+@cache
+def _xqa(page_size: int, windowed: bool) -> tuple[Any, Tensor, Tensor]:
+    library = peer_path(xqa_library_name(page_size, windowed))
+    workspace = torch.zeros(_XQA_WORKSPACE_BYTES, dtype=torch.uint8, device="cuda")
+    semaphores = torch.zeros(1 << 20, dtype=torch.int32, device="cuda")
+    return import_peer("tvm_ffi").load_module(str(library)), semaphores, workspace
+
+
+def xqa(inputs: Inputs) -> Call:
+    """FlashInfer's decode kernel, compiled for gpt-oss's heads, with dependent launch."""
+    q, k, table = inputs["q"], inputs["k"], inputs["block_table"]
+    if inputs["max_seqlen_q"] > 1 or q.shape[1:] != (8 * k.shape[2], 64):
+        raise NotCovered
+    module, semaphores, workspace = _xqa(k.shape[1], inputs["window"] is not None)
+    sinks = inputs["sinks"].float()
+    multiprocessors = torch.cuda.get_device_properties(q.device).multi_processor_count
+
+    def call() -> Tensor:
+        out = torch.empty_like(q)
+        setup = (False, multiprocessors, k.shape[2], inputs["window"] or 0, 1.0, None)
+        tensors = (out, 1.0, q, sinks, k, inputs["v"], None, None, table)
+        batch = (table.shape[1] * k.shape[1], inputs["seqlens_k"], len(q), 1.0, None, 1, None, None)
+        with import_peer("tvm_ffi").use_torch_stream():
+            module.xqa_wrapper(*setup, *tensors, *batch, semaphores, workspace, True)
+        return out
+
+    return call

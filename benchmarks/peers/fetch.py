@@ -1,0 +1,162 @@
+"""Fills a folder with the peers' kernels, from their released wheels.
+
+It needs the network but no GPU, and the folder can be copied to a machine with the reverse.
+Only the files that the benchmark runs are kept, so no peer's own dependencies are installed.
+"""
+
+import argparse
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Mapping
+from fnmatch import fnmatch
+from itertools import product
+from pathlib import Path
+from zipfile import ZipFile
+
+from archwheel.arch.image import choose_image
+from archwheel.arch.sm import Sm
+
+DEFAULT_FOLDER = Path("build/peers")
+
+_VLLM = "vllm==0.35.0"
+_HUMMING = "humming-kernels==0.1.21.post1"
+_FLASHINFER = "flashinfer-python==0.7.8"
+_TVM_FFI = "apache-tvm-ffi==0.1.16"
+# vLLM's PTX is newer than CUDA 13.0's driver and assembler can read.
+_ASSEMBLER = "nvidia-cuda-nvcc==13.2.86"
+# Marlin for bf16 activations with FP4 weights, and the kernel that repacks its weights.
+_MARLIN_KERNELS = re.compile(
+    rb"\.entry \w*(moe_wna166MarlinILl1125899906909960ELl562949953487106E|gptq_marlin_repack)"
+)
+_HOPPER = Sm(9, 0)
+
+
+def xqa_library_name(page_size: int, windowed: bool) -> str:
+    return f"xqa_{page_size}{'_windowed' if windowed else ''}.so"
+
+
+def _run(*command: object) -> None:
+    subprocess.run([str(word) for word in command], check=True)
+
+
+def _unpack(requirement: str, folder: Path, wanted: Mapping[str, str]) -> None:
+    """Extracts the members that match each pattern, less the prefix that it maps to."""
+    with tempfile.TemporaryDirectory() as downloads:
+        pip = (sys.executable, "-m", "pip", "download", "--quiet", "--no-deps")
+        _run(*pip, "--only-binary=:all:", "--dest", downloads, requirement)
+        with ZipFile(next(Path(downloads).iterdir())) as wheel:
+            for member, (pattern, prefix) in product(wheel.infolist(), wanted.items()):
+                if fnmatch(member.filename, pattern) and not member.is_dir():
+                    member.filename = member.filename.removeprefix(prefix)
+                    Path(wheel.extract(member, folder)).chmod(0o755)
+
+
+def _assemble_marlin(library: Path, tools: Path, scratch: Path) -> None:
+    """Where Marlin has only PTX for Hopper, puts the cubin that a newer driver would make of it."""
+    from archwheel.binary.elf import Elf
+    from archwheel.binary.fatbin import find_fatbins
+
+    data = library.read_bytes()
+    ptx, cubin, packed = (scratch / f"marlin.{suffix}" for suffix in ("ptx", "cubin", "fatbin"))
+    with library.open("r+b") as file:
+        for fatbin in find_fatbins(Elf(data)):
+            entries = {entry.image: entry for entry in fatbin.entries}
+            image = choose_image(entries, _HOPPER)
+            if image is None or not image.ptx:
+                continue
+            text = entries[image].payload(data).rstrip(b"\0")
+            if not _MARLIN_KERNELS.search(text):
+                continue
+            ptx.write_bytes(text)
+            _run(tools / "ptxas", "-arch=sm_90", ptx, "-o", cubin)
+            member = f"--image3=kind=elf,sm=90,file={cubin}"
+            _run(tools / "fatbinary", f"--create={packed}", "--compress-all", member)
+            if packed.stat().st_size > fatbin.size:
+                raise RuntimeError(f"the assembled Marlin does not fit in {library.name}")
+            file.seek(fatbin.offset)
+            file.write(packed.read_bytes().ljust(fatbin.size, b"\0"))
+
+
+def _fetch_vllm(folder: Path, scratch: Path) -> None:
+    wanted = {
+        "vllm/_C_stable_libtorch.abi3.so": "vllm/",
+        "vllm/_moe_C_stable_libtorch.abi3.so": "vllm/",
+        "vllm/vllm_flash_attn/_vllm_fa3_C.abi3.so": "vllm/vllm_flash_attn/",
+        "vllm/third_party/triton_kernels/*": "vllm/third_party/",
+        "vllm/v1/attention/ops/triton_unified_attention.py": "",
+        "vllm/v1/attention/ops/triton_attention_helpers.py": "",
+        "vllm/model_executor/layers/fused_moe/moe_fused_mul_sum.py": "",
+    }
+    _unpack(_VLLM, folder, wanted)
+    # A regular package, so that it is found before any installed vLLM.
+    (folder / "vllm/__init__.py").touch()
+    _unpack(_ASSEMBLER, scratch, {"nvidia/cu13/bin/*": "nvidia/cu13/"})
+    for library in folder.glob("*_stable_libtorch.abi3.so"):
+        _assemble_marlin(library, scratch / "bin", scratch)
+
+
+def _fetch_humming(folder: Path, scratch: Path) -> None:
+    _unpack(_HUMMING, folder, {"*": ""})
+
+
+def _fetch_xqa(folder: Path, scratch: Path) -> None:
+    nvcc = shutil.which("nvcc")
+    if nvcc is None:
+        raise RuntimeError("it is compiled from source; put nvcc on PATH")
+    _unpack(_TVM_FFI, folder, {"*": ""})
+    wanted = dict.fromkeys(("flashinfer/data/csrc/*", "flashinfer/data/include/*"), "flashinfer/")
+    _unpack(_FLASHINFER, scratch, wanted)
+    sources, ffi = scratch / "data/csrc", folder / "tvm_ffi"
+    settings = (
+        "NDEBUG=1 BEAM_WIDTH=1 USE_INPUT_KV=0 USE_CUSTOM_BARRIER=1 INPUT_FP16=0 HEAD_ELEMS=64 "
+        "DTYPE=__nv_bfloat16 CACHE_ELEM_ENUM=0 HEAD_GRP_SIZE=8 LOW_PREC_OUTPUT=0 SPEC_DEC=0 "
+        "MLA_WRAPPER=0 USE_SM90_MHA=0"
+    )
+    for page_size, windowed in ((16, False), (16, True), (64, False)):
+        _run(
+            nvcc,
+            *("-std=c++17", "-O3", "-use_fast_math", "-w", "-shared", "-Xcompiler=-fPIC"),
+            *(
+                "--cudart=shared",
+                "--expt-relaxed-constexpr",
+                "-gencode=arch=compute_90a,code=sm_90a",
+            ),
+            *(f"-D{setting}" for setting in settings.split()),
+            *(f"-DTOKENS_PER_PAGE={page_size}", f"-DSLIDING_WINDOW={int(windowed)}"),
+            *(f"-I{path}" for path in (sources, scratch / "data/include", ffi / "include")),
+            *(sources / "xqa/mha.cu", sources / "xqa/xqa_wrapper.cu"),
+            sources / "flashinfer_xqa_binding.cu",
+            *("-o", folder / xqa_library_name(page_size, windowed)),
+        )
+
+
+_PEERS: dict[str, Callable[[Path, Path], None]] = {
+    _VLLM: _fetch_vllm,
+    _HUMMING: _fetch_humming,
+    _FLASHINFER: _fetch_xqa,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", nargs="?", type=Path, default=DEFAULT_FOLDER)
+    folder = parser.parse_args().folder
+    for requirement, fetch in _PEERS.items():
+        finished = folder / f"{requirement}.fetched"
+        if finished.exists():
+            continue
+        print(f"Fetching {requirement}", file=sys.stderr)
+        with tempfile.TemporaryDirectory() as scratch:
+            try:
+                fetch(folder, Path(scratch))
+            except (subprocess.CalledProcessError, RuntimeError) as error:
+                print(f"{requirement} will be listed as not run: {error}", file=sys.stderr)
+            else:
+                finished.touch()
+
+
+if __name__ == "__main__":
+    main()
