@@ -6,6 +6,7 @@ from transformers import CompileConfig, DynamicCache, StaticCache
 from transformers.masking_utils import create_causal_mask
 
 from archwheel.errors import InputError
+from archwheel.integrations.transformers import static_cache
 from benchmarks.gpt_oss_checkpoint import TINY
 from tests.integrations.gpt_oss import (
     generated_and_expected_logits,
@@ -123,19 +124,32 @@ def test_single_steps_match_stock_with_padding_anywhere_or_no_mask(ours, stock, 
     assert_match(torch.cat(steps, dim=1)[mask == 1], expected[mask == 1])
 
 
-def test_generate_compiles_its_decode_step_as_one_graph(ours, stock):
-    graphs = []
+def compiled_by(backend):
+    torch.compiler.reset()
+    config = CompileConfig(fullgraph=True, backend=backend, mode=None)
+    config._compile_all_devices = True
+    return config
+
+
+def test_generate_compiles_with_transformers_static_cache(ours, stock):
+    options = {"cache_implementation": "static", "compile_config": compiled_by("eager")}
+    prompt = left_padded(WINDOW + 2, 3)
+    assert_match(*generated_and_expected_logits(ours, stock, prompt, 4, **options))
+
+
+def test_static_cache_gives_one_graph_of_tensors_alone(ours, stock):
+    """An integer among a graph's inputs would mean a new CUDA graph for each of its values."""
+    graph_inputs = []
 
     def record(graph, inputs):
-        graphs.append(graph)
+        graph_inputs.append(inputs)
         return torch._dynamo.lookup_backend("aot_eager")(graph, inputs)
 
-    config = CompileConfig(fullgraph=True, backend=record, mode=None)
-    config._compile_all_devices = True
-    options = {"cache_implementation": "static", "compile_config": config}
-    prompt = left_padded(WINDOW + 2, 3)
+    options = {"past_key_values": static_cache(ours, 32), "compile_config": compiled_by(record)}
+    prompt = left_padded(WINDOW - 2, 3)
     assert_match(*generated_and_expected_logits(ours, stock, prompt, WINDOW, **options))
-    assert 1 <= len(graphs) <= 2  # the second takes the cache's count of tokens as a variable
+    [inputs] = graph_inputs
+    assert all(map(torch.is_tensor, inputs))
 
 
 def test_a_compiled_prefill_matches_stock_and_still_refuses_gaps(ours, stock):

@@ -1,10 +1,11 @@
 """Makes `from_pretrained` load gpt-oss MXFP4 checkpoints onto archwheel's attention and MoE."""
 
 from importlib.metadata import PackageNotFoundError, version
+from typing import Any
 
 from archwheel.errors import ToolchainError
 
-__all__ = ["disable", "enable"]
+__all__ = ["disable", "enable", "static_cache"]
 
 _OLDEST_TRANSFORMERS = (5, 17)
 
@@ -32,6 +33,17 @@ def disable() -> None:
     from transformers.quantizers.quantizer_mxfp4 import Mxfp4HfQuantizer
 
     AUTO_QUANTIZER_MAPPING["mxfp4"] = Mxfp4HfQuantizer
+
+
+def static_cache(model: Any, max_tokens: int) -> Any:
+    """A cache under which `generate` compiles once and replays one CUDA graph for every token.
+
+    transformers' own static cache counts a windowed layer's tokens in a Python integer, so torch
+    records a new graph at each position. This one keeps every token in every layer instead.
+    """
+    from transformers.cache_utils import Cache, StaticLayer
+
+    return Cache(layers=[StaticLayer(max_tokens) for _ in range(model.config.num_hidden_layers)])
 
 
 def _require_transformers() -> None:
