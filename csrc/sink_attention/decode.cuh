@@ -155,7 +155,10 @@ __device__ inline void decode_keys(const Params& p, const RowBlock& block, const
   auto& mine = shared.warps[warp];
   Softmax<T, D, kDecodeKeys> softmax[1];
   softmax[0].reset();
-  float sink_log2 = 0;
+  const auto load_sink = [&] {
+    return load_sink_log2(p, block.head(p, lane_index() % kDecodeRows));
+  };
+  float sink_log2;
 
   if (begin < range.end) {
     const KeyCopier<T, D, kDecodeKeys> copier(p, block, range.end);
@@ -170,7 +173,7 @@ __device__ inline void decode_keys(const Params& p, const RowBlock& block, const
     };
 #pragma unroll
     for (int i = 0; i < kDecodeStages; ++i) fetch(begin + i * kStride, pages[i], i);
-    sink_log2 = load_sink_log2(p, block.head(p, lane_index() % kDecodeRows));
+    sink_log2 = load_sink();
 
     int page = pages[kDecodeStages];
     int stage = 0;
@@ -195,6 +198,8 @@ __device__ inline void decode_keys(const Params& p, const RowBlock& block, const
       page = copier.look_up(key + (kDecodeStages + 1) * kStride);
       stage = stage + 1 == kDecodeStages ? 0 : stage + 1;
     }
+  } else {
+    sink_log2 = load_sink();
   }
 
 #pragma unroll

@@ -37,4 +37,12 @@ void decode(const Params& p, int decode_tokens, Context& context);
 void prefill(const Params& p, int decode_tokens, Context& context);
 
 }  // namespace sm80
+
+namespace sm90a {
+
+// Each hands the calls that do not suit it to its namesake in sm80.
+void decode(const Params& p, int decode_tokens, Context& context);
+void prefill(const Params& p, int decode_tokens, Context& context);
+
+}  // namespace sm90a
 }  // namespace archwheel::sink_attention

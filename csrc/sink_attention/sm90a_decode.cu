@@ -1,0 +1,74 @@
+// Decode of a small batch in one launch. The blocks of a cluster split a sequence's keys, then send
+// each row's partial result into the shared memory of the block that finishes that row.
+#include "common/launch.cuh"
+#include "common/ptx_sm90a.cuh"
+#include "sink_attention/decode.cuh"
+
+namespace archwheel::sink_attention::sm90a {
+
+constexpr int kMaxCluster = 8;
+
+template <int D>
+struct ClusterShared {
+  DecodeShared<D> decode;
+  PartialRow<D> inbox[kDecodeRows];  // [row / splits][sender]
+};
+
+// The grid is (splits, DecodeGrid::width, sequences). `splits` is a power of two.
+template <class T, int D>
+__global__ __launch_bounds__(DecodeShape<D>::kThreads,
+                             2) void cluster_decode_kernel(const __grid_constant__ Params p,
+                                                           const DecodeGrid grid) {
+  extern __shared__ uint4 memory[];
+  auto& shared = *reinterpret_cast<ClusterShared<D>*>(memory);
+  const int split = blockIdx.x;
+  const int splits = gridDim.x;
+  arrive_cluster_relaxed();
+  wait_for_previous_kernel();
+  allow_next_kernel();
+  const Padding padding(p);
+  const RowBlock block = grid.rows_of(p, Sequence::load(p, blockIdx.z), blockIdx.y);
+  if (block.rows > 0)
+    decode_keys<T>(p, block, KeyRange::of(p, block, split, splits), shared.decode);
+
+  wait_for_cluster();  // every inbox exists
+  for_each_quad<D>(block.rows, [&](int row, int quad) {
+    const int owner = row & (splits - 1);
+    shared.decode.merged(row, quad).store(in_block(shared.inbox[row - owner + split], owner), quad);
+  });
+  arrive_cluster();
+  const int64_t index = (blockIdx.z * gridDim.y + blockIdx.y) * splits + split;
+  padding.clear<D>(p, index * DecodeShape<D>::kWarps + threadIdx.x / kWarpSize,
+                   gridDim.z * gridDim.y * splits * DecodeShape<D>::kWarps);
+  wait_for_cluster();
+  for_each_quad<D>(block.rows, [&](int row, int quad) {
+    if ((row & (splits - 1)) != split) return;
+    Partial::merge<kMaxCluster>([&](int sender) {
+      return sender < splits ? Partial::load(shared.inbox[row - split + sender], quad) : Partial{};
+    }).finish(shared.decode.sink_log2(row), block.address<T>(p, p.out, row), quad);
+  });
+}
+
+void decode(const Params& p, int decode_tokens, Context& context) {
+  constexpr int kBlocksPerSm = 1;
+  constexpr int kMinSplitKeys = 128;
+  // Past this, an even split among few blocks could lose more than a second launch costs.
+  constexpr int kMaxSplitKeys = 1024;
+  const DecodeGrid grid(p, decode_tokens);
+  const int64_t unsplit_blocks = int64_t{grid.width.value} * p.batch;
+  const int keys = p.max_visible_keys();
+  const unsigned splits = std::bit_floor<unsigned>(
+      std::min<int64_t>({kMaxCluster, keys / kMinSplitKeys,
+                         kBlocksPerSm * context.device().multiprocessors / unsplit_blocks}));
+  if (splits < 2 || keys / splits > kMaxSplitKeys) return sm80::decode(p, decode_tokens, context);
+  with_head_type(p, [&]<class T, int D>() {
+    launch<cluster_decode_kernel<T, D>, sizeof(ClusterShared<D>)>(
+        context,
+        {.grid = dim3(splits, grid.width.value, p.batch),
+         .block = DecodeShape<D>::kThreads,
+         .cluster = splits},
+        p, grid);
+  });
+}
+
+}  // namespace archwheel::sink_attention::sm90a

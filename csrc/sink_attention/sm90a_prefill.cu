@@ -1,0 +1,237 @@
+// One persistent block per SM. Its last warpgroup loads (prefill_pipeline.cuh); each of the others
+// owns 64 rows. They take turns at the tensor cores: in its turn a warpgroup starts weights @ V for
+// one step and Q @ K.T for the next, even if that belongs to the next block of rows, and it does
+// its softmax during the others' turns.
+#include <numeric>
+
+#include "common/launch.cuh"
+#include "sink_attention/prefill_pipeline.cuh"
+#include "sink_attention/routing.h"
+
+namespace archwheel::sink_attention::sm90a {
+
+template <class T, class Shape>
+class Multiplier {
+ public:
+  __device__ Multiplier(const Params& p, PrefillShared<Shape>& shared, int warpgroup)
+      : p_(p), shared_(shared), warpgroup_(warpgroup) {}
+
+  __device__ void run() {
+    Step step = wait_for_step(0);
+    if (step.is(Step::kStop)) return;
+    if (warpgroup_ == Shape::kWarpgroups - 1) pass_turn();
+    softmax_.reset();
+    take_turn();
+    start_scores(step, 0);
+    pass_turn();
+    finish_multiplying();
+#pragma unroll 1
+    for (uint32_t count = 0; !step.is(Step::kStop); ++count) {
+      const int stage = count % kStages;
+      weigh(step);
+      const Step next = wait_for_step(count + 1);
+      take_turn();
+      if (next.is(Step::kStop)) [[unlikely]] {
+        start_sums(stage);
+        if (warpgroup_ != Shape::kWarpgroups - 1) pass_turn();
+        finish_multiplying();
+      } else {
+        start_sums(stage);
+        start_scores(next, (count + 1) % kStages);
+        pass_turn();
+        finish_multiplying();
+      }
+      if (step.is(Step::kLast)) store(step.buffer());
+      // After the store: a loader that sees this stage drained relies on that block being done.
+      __syncwarp();
+      if (lane_index() == 0) shared_.drained[stage].arrive();
+      step = next;
+    }
+  }
+
+ private:
+  static constexpr int D = Shape::D;
+  static constexpr int kKeys = Shape::kKeys;
+  static constexpr int kRowBytes = kPanelColumns * sizeof(T);
+  static constexpr int kDepth = 16;
+  static constexpr int kFirstTurnBarrier = 2;
+
+  __device__ int first_row() const { return threadIdx.x / kWarpSize * kWarpRows; }
+
+  __device__ Step wait_for_step(uint32_t count) {
+    shared_.filled[count % kStages].wait(count / kStages % 2);
+    return shared_.steps[count % kStages];
+  }
+
+  __device__ void take_turn() {
+    sync_named_barrier(kFirstTurnBarrier + warpgroup_, 2 * kWarpgroupSize);
+  }
+
+  __device__ void pass_turn() {
+    const int next = warpgroup_ == Shape::kWarpgroups - 1 ? 0 : warpgroup_ + 1;
+    arrive_named_barrier(kFirstTurnBarrier + next, 2 * kWarpgroupSize);
+  }
+
+  __device__ void start_scores(Step step, int stage) {
+    const MatrixDescriptor queries(
+        shared_address(shared_.rows[step.buffer()].panels[0][warpgroup_ * kWarpgroupRows]));
+    const MatrixDescriptor keys(shared_address(&shared_.stages[stage].k));
+    fence_wgmma();
+#pragma unroll
+    for (int column = 0; column < D; column += kDepth) {
+      const auto offset = [&](int rows) {
+        return column / kPanelColumns * rows * kRowBytes + column % kPanelColumns * sizeof(T);
+      };
+      wgmma<T>(scores_, queries.advanced(offset(Shape::kRows)), keys.advanced(offset(kKeys)),
+               column > 0);
+    }
+  }
+
+  __device__ void start_sums(int stage) {
+    const MatrixDescriptor values(shared_address(&shared_.stages[stage].v), kKeys * kRowBytes);
+    pin_registers(softmax_.sums);
+    pin_registers(weights_);
+    fence_wgmma();
+#pragma unroll
+    for (int i = 0; i < kKeys / kDepth; ++i) {
+      wgmma<T, true>(softmax_.sums, weights_[i], values.advanced(i * kDepth * kRowBytes));
+    }
+  }
+
+  __device__ void finish_multiplying() {
+    commit_wgmma();
+    wait_for_wgmma<0>();
+    pin_registers(scores_);
+    pin_registers(softmax_.sums);
+  }
+
+  __device__ void weigh(Step step) {
+    if (step.is(Step::kMasked)) {
+#pragma unroll
+      for (int half = 0; half < 2; ++half) {
+        const int token = p_.group.divide(first_row() + fragment_row(half));
+        mask_row(scores_, half, step.position + token, p_.window);
+      }
+    }
+    if (step.is(Step::kFirst)) {
+      softmax_.weigh_first(scores_, p_.scale_log2, weights_);
+    } else {
+      softmax_.weigh_optimistically(scores_, p_.scale_log2, weights_);
+    }
+  }
+
+  __device__ void store(int buffer) {
+    const RowBlock block = shared_.blocks[buffer];
+    const float sinks_log2[] = {shared_.sinks_log2[block.head(p_, first_row() + fragment_row(0))],
+                                shared_.sinks_log2[block.head(p_, first_row() + fragment_row(1))]};
+    store_rows(p_, block, first_row(), softmax_, sinks_log2, shared_.rows[buffer]);
+    fence_async_proxy();
+    __syncwarp();
+    if (lane_index() == 0) shared_.stored[buffer].arrive();
+    softmax_.reset();
+  }
+
+  const Params& p_;
+  PrefillShared<Shape>& shared_;
+  const int warpgroup_;
+  Softmax<T, D, kKeys> softmax_;
+  typename Softmax<T, D, kKeys>::Scores scores_;
+  typename Softmax<T, D, kKeys>::Weights weights_;
+};
+
+template <class T, class Shape>
+__global__ __launch_bounds__(Shape::kThreads,
+                             1) void prefill_kernel(const __grid_constant__ Params p,
+                                                    const __grid_constant__ PrefillPlan plan) {
+  constexpr int kMultiplyingThreads = Shape::kWarpgroups * kWarpgroupSize;
+  constexpr int kLaunchRegisters = 65536 / Shape::kThreads / 8 * 8;
+  constexpr int kLoaderRegisters = Shape::kWarpgroups == 2 ? 56 : 32;
+  constexpr int kMultiplierRegisters =
+      kLaunchRegisters + (kLaunchRegisters - kLoaderRegisters) / Shape::kWarpgroups / 8 * 8;
+  extern __shared__ __align__(1024) uint4 swizzled_memory[];
+  auto& shared = *reinterpret_cast<PrefillShared<Shape>*>(swizzled_memory);
+  // The shuffle tells the compiler that the value is the same across the warp.
+  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  if (threadIdx.x == kMultiplyingThreads) {
+    prefetch_tensor_map(plan.q);
+    prefetch_tensor_map(plan.k);
+    prefetch_tensor_map(plan.v);
+  }
+  shared.init_barriers();
+  allow_next_kernel();
+
+  if (warp >= kMultiplyingThreads / kWarpSize) {
+    release_registers<kLoaderRegisters>();
+    wait_for_previous_kernel();
+    StageLoader<Shape>(p, plan, shared, warp % kStages).run();
+  } else {
+    claim_registers<kMultiplierRegisters>();
+    wait_for_previous_kernel();
+    const Padding padding(p);
+#pragma unroll 1
+    for (int head = threadIdx.x; head < p.kv_heads * p.group.value; head += kMultiplyingThreads) {
+      shared.sinks_log2[head] = load_sink_log2(p, head);
+    }
+    padding.clear<Shape::D>(p, warp * gridDim.x + blockIdx.x,
+                            kMultiplyingThreads / kWarpSize * gridDim.x);
+    sync_named_barrier(1, kMultiplyingThreads);
+    Multiplier<T, Shape>(p, shared, warp * kWarpSize / kWarpgroupSize).run();
+  }
+}
+
+// A copy lands on whole swizzle patterns, which are 8 rows long.
+constexpr int kMinBoxKeys = 8;
+// A window's first tile starts on a box boundary, so smaller boxes waste less of it.
+constexpr int kWindowBoxKeys = 16;
+
+template <class Shape>
+bool suits_tensor_copies(const Params& p) {
+  const int heads = p.kv_heads * p.group.value;
+  const auto fits = [&](const Cache& cache) {
+    return fits_tensor_map(p.pages, cache.page_stride) &&
+           fits_tensor_map(p.page_size.value, cache.token_stride) &&
+           fits_tensor_map(p.kv_heads, cache.head_stride);
+  };
+  return p.capacity > 0 && (p.block_table == nullptr || p.page_size.value % kMinBoxKeys == 0) &&
+         heads <= kMaxHeads && p.group.value <= Shape::kRows && fits(p.k) && fits(p.v) &&
+         fits_tensor_map(p.tokens, p.q.token_stride) && fits_tensor_map(heads, p.q.head_stride);
+}
+
+template <class T, class Shape>
+void prefill_with(const Params& p, int decode_tokens, Context& context) {
+  if (!suits_tensor_copies<Shape>(p)) return sm80::prefill(p, decode_tokens, context);
+  const int block_tokens = Shape::kRows / p.group.value;
+  const int block_rows = block_tokens * p.group.value;
+  const int largest_box = p.window < p.max_seqlen_k ? kWindowBoxKeys : Shape::kKeys;
+  const int box_keys =
+      p.block_table == nullptr ? Shape::kKeys : std::gcd(p.page_size.value, largest_box);
+  const TensorAxis columns = {Shape::D, 1, kPanelColumns};
+  const auto map_of = [&](const Cache& cache) {
+    return make_tensor_map(cache.data, {columns,
+                                        {p.page_size.value, cache.token_stride, box_keys},
+                                        {p.kv_heads, cache.head_stride, 1},
+                                        {p.pages, cache.page_stride, 1}});
+  };
+  const PrefillPlan plan = {
+      .q = make_tensor_map(p.q.data, {columns,
+                                      {p.kv_heads * p.group.value, p.q.head_stride, p.group.value},
+                                      {p.tokens, p.q.token_stride, block_tokens}}),
+      .k = map_of(p.k),
+      .v = map_of(p.v),
+      .block_rows = Divisor(block_rows),
+      .box_keys = Divisor(box_keys),
+      .kv_heads = Divisor(p.kv_heads),
+      .blocks = count_prefill_places(p, block_rows) * p.kv_heads,
+      .decode_tokens = decode_tokens};
+  const unsigned blocks = std::min(plan.blocks, context.device().multiprocessors);
+  launch<prefill_kernel<T, Shape>, sizeof(PrefillShared<Shape>)>(
+      context, {.grid = blocks, .block = Shape::kThreads}, p, plan);
+}
+
+void prefill(const Params& p, int decode_tokens, Context& context) {
+  with_head_type(p, [&]<class T, int D>() {
+    prefill_with<T, PrefillShape<D, D == 64 ? 128 : 64, 3>>(p, decode_tokens, context);
+  });
+}
+
+}  // namespace archwheel::sink_attention::sm90a

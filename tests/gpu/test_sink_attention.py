@@ -1,0 +1,313 @@
+"""sink_attention's CUDA variants against the float32 reference."""
+
+import math
+import random
+from itertools import permutations
+
+import pytest
+import torch
+
+from archwheel import ops
+from archwheel.selftest.cases import assert_close, attention_inputs, relative_error
+
+pytestmark = pytest.mark.op("sink_attention")
+
+# (queries, keys) per sequence. Between them they take every route through the kernels.
+BATCHES = {
+    "decode-short": [(1, 1), (1, 17), (1, 100)],
+    "decode-medium": [(1, 1000)],
+    "decode-long": [(1, 21001), (1, 3), (1, 700)],
+    "speculative": [(4, 600), (2, 2), (3, 5000)],
+    "prefill": [(333, 333)],
+    "mixed": [(1, 2500), (200, 200), (0, 0), (1, 5), (70, 901), (0, 40), (2, 300), (9, 9)],
+}
+MIXED = BATCHES["mixed"]
+
+every_batch = pytest.mark.parametrize("lengths", BATCHES.values(), ids=BATCHES)
+every_head_dim = pytest.mark.parametrize("head_dim", [64, 128])
+every_dtype = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+
+
+def attend(inputs, backend):
+    poisoned = torch.full(inputs["q"].shape, math.nan, dtype=inputs["q"].dtype, device="cuda")
+    return ops.sink_attention(**inputs, out=poisoned, backend=backend)
+
+
+def check(inputs, backend):
+    actual = attend(inputs, backend)
+    assert_close(actual, ops.reference.sink_attention(**inputs))
+    return actual
+
+
+def with_nan_rows(q, count):
+    return torch.cat([q, q.new_full((count, *q.shape[1:]), math.nan)])
+
+
+@pytest.mark.parametrize("window", [None, 128])
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        [(1, 4096)],
+        [(1, 32768)],
+        [(1, 4096)] * 32,
+        [(1, 1024)] * 128,
+        [(1024, 1024)],
+        [(8192, 8192)],
+    ],
+    ids=lambda lengths: f"{len(lengths)}x{lengths[0][0]}x{lengths[0][1]}",
+)
+def test_gpt_oss_sizes(backend, lengths, window):
+    check(attention_inputs(lengths, window=window, sink_dtype=torch.bfloat16), backend)
+
+
+@every_batch
+@every_head_dim
+@every_dtype
+def test_head_types(backend, lengths, head_dim, dtype):
+    check(attention_inputs(lengths, head_dim=head_dim, dtype=dtype, sink_dtype=dtype), backend)
+
+
+@pytest.mark.parametrize(
+    ("heads", "kv_heads"), [(8, 1), (4, 4), (6, 2), (14, 2), (32, 2), (71, 1), (200, 1), (520, 4)]
+)
+def test_any_group_size(backend, heads, kv_heads):
+    for lengths in BATCHES.values():
+        check(attention_inputs(lengths, heads=heads, kv_heads=kv_heads), backend)
+
+
+@pytest.mark.parametrize("page_size", [None, 1, 5, 8, 24, 64, 256])
+@pytest.mark.parametrize("window", [None, 128])
+def test_any_page_size(backend, page_size, window):
+    for lengths in BATCHES.values():
+        check(attention_inputs(lengths, heads=16, page_size=page_size, window=window), backend)
+
+
+@pytest.mark.parametrize("window", [1, 2, 15, 127, 129, 700, 4096, 2**40])
+@every_head_dim
+def test_any_window(backend, window, head_dim):
+    for lengths in BATCHES.values():
+        inputs = attention_inputs(lengths, heads=16, kv_heads=2, head_dim=head_dim, window=window)
+        check(inputs, backend)
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_random_batches(backend, seed):
+    draw = random.Random(seed)
+    longest_query = draw.choice([1, 1, 5, 40, 500])
+    lengths = []
+    for _ in range(draw.choice([1, 2, 3, 9, 40])):
+        queries = draw.choice([1, draw.randint(0, longest_query)])
+        lengths.append((queries, queries + int(draw.expovariate(1) ** 3 * 300) % 20000))
+    kv_heads = draw.choice([1, 2, 3, 8])
+    inputs = attention_inputs(
+        lengths,
+        heads=kv_heads * draw.choice([1, 2, 5, 8, 16]),
+        kv_heads=kv_heads,
+        head_dim=draw.choice([64, 128]),
+        page_size=draw.choice([None, 3, 16, 32, 64]),
+        window=draw.choice([None, None, 128, draw.randint(1, 2000)]),
+        dtype=draw.choice([torch.bfloat16, torch.float16]),
+        seed=seed,
+    )
+    inputs["max_seqlen_q"] += draw.choice([0, 0, 3, 1000])
+    inputs["max_seqlen_k"] += draw.choice([0, 131072])
+    check(inputs, backend)
+
+
+@pytest.mark.parametrize("queries", [1, 30])
+def test_more_sequences_than_threads(backend, queries):
+    lengths = [(queries if i % 7 == 0 else 1, 30 + i % 50) for i in range(600)]
+    lengths[5] = lengths[300] = lengths[599] = (1, 30000)
+    check(attention_inputs(lengths, heads=16, kv_heads=2), backend)
+
+
+def test_more_row_blocks_than_one_pass_of_the_schedule(backend):
+    check(
+        attention_inputs([(9000, 9000), (6000, 6100)], heads=128, kv_heads=16, window=40), backend
+    )
+
+
+@every_batch
+def test_sinks_count(backend, lengths):
+    inputs = attention_inputs(lengths)
+    with_sinks = check(inputs, backend)
+    inputs["sinks"].fill_(-math.inf)
+    assert relative_error(check(inputs, backend), with_sinks) > 0.1
+
+
+@pytest.mark.parametrize("lengths", [[(1, 0), (1, 9000)], [(3, 1)], [(300, 20), (50, 0), (1, 0)]])
+@pytest.mark.parametrize("sink", [0.0, -math.inf])
+def test_a_query_that_sees_no_key_gives_zeros(backend, lengths, sink):
+    inputs = attention_inputs(lengths)
+    inputs["sinks"].fill_(sink)
+    assert not check(inputs, backend)[0].any()
+
+
+@pytest.mark.parametrize("lengths", [[], [(0, 0)], [(0, 50), (0, 0)], [(1, 0)], [(90, 0)]])
+@pytest.mark.parametrize("page_size", [None, 16])
+def test_empty_batches_and_caches(backend, lengths, page_size):
+    inputs = attention_inputs(lengths, page_size=page_size)
+    assert attend(inputs, backend).shape == inputs["q"].shape
+    inputs["q"] = with_nan_rows(inputs["q"], 3)
+    assert not attend(inputs, backend).any()
+
+
+@every_dtype
+@pytest.mark.parametrize("slope", [-0.2, 0.01, 0.2, 3])
+@pytest.mark.parametrize("queries", [1, 700])
+def test_scores_that_keep_rising_or_falling(backend, dtype, slope, queries):
+    inputs = attention_inputs([(queries, 900)], heads=16, kv_heads=2, page_size=None, dtype=dtype)
+    # Only every other head sees the slope, so rows that rescale sit beside rows that do not.
+    inputs["q"][:, :, 0] = 8 * (torch.arange(16, device="cuda") % 2)
+    inputs["k"][0, :900, :, 0] = slope * (torch.arange(900, device="cuda")[:, None] - 450)
+    inputs["sinks"].fill_(-math.inf)
+    check(inputs, backend)
+
+
+@pytest.mark.parametrize("scale", [0.0, 0.02, 1.0, 30.0])
+def test_any_scale(backend, scale):
+    check(attention_inputs(MIXED) | {"scale": scale}, backend)
+
+
+@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
+def test_keys_and_values_side_by_side_in_any_stride_order(backend, order):
+    for lengths in (MIXED, BATCHES["decode-medium"]):
+        inputs = attention_inputs(lengths, page_size=64)
+        stored = torch.cat([inputs["k"], inputs["v"]], -1).permute(*order, 3).contiguous()
+        cache = stored.permute(*map(order.index, range(3)), 3)
+        inputs["k"], inputs["v"] = cache.chunk(2, -1)
+        check(inputs, backend)
+
+
+@every_batch
+def test_strided_arguments(backend, lengths):
+    inputs = attention_inputs(lengths)
+    inputs["q"] = inputs["q"].repeat(1, 2, 2)[:, :64, 64:]
+    inputs["k"] = inputs["k"].transpose(1, 2).contiguous().transpose(1, 2)
+    table = inputs["block_table"]
+    inputs["block_table"] = table.repeat(1, 3)[:, : table.shape[1]]
+    around = torch.full((64, len(inputs["q"]), 72), 7.0, dtype=torch.bfloat16, device="cuda")
+    out = ops.sink_attention(**inputs, out=around[..., :64].transpose(0, 1), backend=backend)
+    assert_close(out, ops.reference.sink_attention(**inputs))
+    assert (around[..., 64:] == 7).all()
+
+
+def test_a_cache_broadcast_over_heads(backend):
+    inputs = attention_inputs(MIXED, kv_heads=1)
+    check(inputs | {name: inputs[name].expand(-1, -1, 8, -1) for name in "kv"}, backend)
+
+
+def test_pages_beyond_32_bit_offsets(backend):
+    page_elements = 16 * 8 * 64
+    first_page = 2**31 // page_elements
+    cache = torch.empty(first_page + 1024, 16, 8, 64, dtype=torch.bfloat16, device="cuda")
+    for lengths in (MIXED, BATCHES["decode-medium"]):
+        inputs = attention_inputs(lengths)
+        expected = ops.reference.sink_attention(**inputs)
+        for name, pages in (("k", cache[:-512]), ("v", cache[512:])):
+            pages[first_page:][: len(inputs[name])] = inputs[name]
+            inputs[name] = pages
+        inputs["block_table"] += first_page
+        assert_close(attend(inputs, backend), expected)
+
+
+@pytest.mark.parametrize("page_size", [16, 64])
+@pytest.mark.parametrize("queries", [1, 150])
+def test_pages_that_left_the_window_are_not_read(backend, queries, page_size):
+    inputs = attention_inputs([(queries, 1000)], window=128, page_size=page_size)
+    all_nan_page = len(inputs["k"]) - 1
+    inputs["block_table"][0, : (1000 - queries - 127) // page_size] = all_nan_page
+    check(inputs, backend)
+
+
+@every_batch
+def test_padding_rows_are_zero_and_leave_real_rows_alone(backend, lengths):
+    inputs = attention_inputs([*lengths, (0, 0), (0, 0)])
+    tokens = len(inputs["q"])
+    inputs["q"] = with_nan_rows(inputs["q"], 37)
+    beside_nan = check(inputs, backend)
+    assert not beside_nan[tokens:].any()
+    inputs["q"][tokens:] = 1000
+    assert torch.equal(attend(inputs, backend), beside_nan)
+
+
+@every_batch
+def test_results_repeat_exactly(backend, lengths):
+    inputs = attention_inputs(lengths * 3)
+    first = check(inputs, backend)
+    assert all(torch.equal(attend(inputs, backend), first) for _ in range(20))
+
+
+@pytest.mark.parametrize("window", [None, 128])
+@pytest.mark.parametrize("queries", [1, 100])
+def test_a_graph_replays_with_other_lengths(backend, queries, window):
+    inputs = attention_inputs([(queries, 20000)] * 3, window=window)
+    inputs["max_seqlen_k"] = 131072
+    out = attend(inputs, backend)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        ops.sink_attention(**inputs, out=out, backend=backend)
+    for keys, starts in [
+        ([20000, 300, 9000], [0, queries, 2 * queries, 3 * queries]),
+        ([100, 100, 100], [0, 1, 2, 3]),
+        ([700, 0, 0], [0, queries, queries, queries]),
+    ]:
+        inputs["q"].normal_()
+        inputs["seqlens_k"].copy_(torch.tensor(keys))
+        inputs["cu_seqlens_q"].copy_(torch.tensor(starts))
+        graph.replay()
+        assert_close(out, ops.reference.sink_attention(**inputs))
+
+
+@every_batch
+def test_each_call_sees_the_output_of_the_one_before(backend, lengths):
+    inputs = attention_inputs(lengths)
+    inputs["sinks"].fill_(-math.inf)
+
+    def chain(between):
+        q = inputs["q"]
+        for _ in range(6):
+            q = ops.sink_attention(**inputs | {"q": q}, scale=2.0, backend=backend)
+            between()
+        return q
+
+    expected = chain(torch.cuda.synchronize)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        actual = chain(lambda: None)
+    graph.replay()
+    assert torch.equal(actual, expected)
+
+
+@pytest.mark.sanitizer
+@pytest.mark.parametrize("name", ["block_table", "seqlens_k", "cu_seqlens_q"])
+def test_wild_metadata_stays_inside_the_tensors(backend, name):
+    wild = [-(2**31), -7, -1, 0, 3, 60, 10**6, 2**31 - 1]
+    draw = random.Random(name)
+    for lengths in ([(1, 300)] * 2, [(1, 9000), (1, 5)], [(60, 100), (1, 600), (30, 30)]):
+        inputs = attention_inputs(lengths, heads=8, kv_heads=1)
+        good = inputs[name]
+        for _ in range(3):
+            bad = good.new_tensor(draw.choices(wild, k=good.numel())).view(good.shape)
+            guarded = inputs["q"].new_full((3, *inputs["q"].shape), 7)
+            ops.sink_attention(**inputs | {name: bad}, out=guarded[1], backend=backend)
+            assert (guarded[::2] == 7).all()
+        check(inputs, backend)
+
+
+@pytest.mark.sanitizer
+@every_head_dim
+@every_dtype
+def test_every_kernel_on_a_small_batch(backend, head_dim, dtype):
+    for lengths, options in [
+        ([(1, 300), (1, 20)], {}),
+        ([(1, 9000), (1, 20)], {}),
+        ([(30, 700), (1, 50), (50, 50)], {}),
+        ([(100, 300)], {"window": 128}),
+        ([(40, 70)], {"page_size": 5}),
+    ]:
+        inputs = attention_inputs(
+            lengths, heads=8, kv_heads=1, head_dim=head_dim, dtype=dtype, **options
+        )
+        inputs["q"] = with_nan_rows(inputs["q"], 2)
+        check(inputs, backend)
