@@ -29,7 +29,8 @@ const Device& describe_device(int index) {
                       attribute(cudaDevAttrComputeCapabilityMajor, index) * 10 +
                           attribute(cudaDevAttrComputeCapabilityMinor, index),
                       attribute(cudaDevAttrMultiProcessorCount, index),
-                      attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index)};
+                      attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index),
+                      attribute(cudaDevAttrL2CacheSize, index)};
   });
   return devices[index];
 }

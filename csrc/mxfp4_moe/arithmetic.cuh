@@ -1,0 +1,199 @@
+// From packed weights to MMA operands, and from sums to results. Every GEMM kernel shares this.
+//
+// Weights are the A side of the MMA and tokens the B side, in groups of 8. Lane 4g + t of a warp
+// holds rows 4g to 4g + 3 of a strip, as two MMAs of 16 rows, so it ends with two whole gate and up
+// pairs. Of each block it holds columns 8t to 8t + 7, as two MMA steps: a dot product allows any
+// order of K, provided the tokens come in the same one.
+#pragma once
+
+#include "common/ptx_scalar.cuh"
+#include "mxfp4_moe/params.h"
+
+namespace archwheel::mxfp4_moe {
+
+inline constexpr int kGroupTokens = 8;
+inline constexpr int kQuadRows = 4;
+inline constexpr int kStripQuads = kStripRows / kQuadRows;
+inline constexpr float kLog2E = 1.44269504f;
+
+__device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
+// Tells the compiler that the whole warp agrees on a value.
+__device__ inline int warp_uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+__device__ inline int warp_index() { return warp_uniform(threadIdx.x / kWarpSize); }
+
+__device__ inline uint32_t load_float_bits(const void* array, int64_t index, Dtype dtype) {
+  return dtype == Dtype::kFloat32 ? __ldcg(static_cast<const uint32_t*>(array) + index)
+                                  : __ldcg(static_cast<const uint16_t*>(array) + index);
+}
+
+__device__ inline float float_from_bits(uint32_t bits, Dtype dtype) {
+  const float wide = __uint_as_float(dtype == Dtype::kFloat32 ? bits : bits << 16);
+  return dtype == Dtype::kFloat16 ? __half2float(__ushort_as_half(bits)) : wide;
+}
+
+__device__ inline const uint8_t* strip_tiles(const Weights& weights, int expert, int strip) {
+  return weights.tiles +
+         (static_cast<int64_t>(expert) * weights.strips + strip) * weights.blocks * kTileBytes;
+}
+
+// One lane's share of a tile: a word of codes and a scale byte for each of its four rows.
+struct PackedTile {
+  uint4 codes;
+  uint32_t scales;
+
+  __device__ static int codes_offset() { return lane_index() * sizeof(uint4); }
+  __device__ static int scales_offset() { return kTileCodeBytes + lane_index() / 4 * kQuadRows; }
+
+  __device__ static PackedTile from_shared(const uint8_t* tile) {
+    return {*reinterpret_cast<const uint4*>(tile + codes_offset()),
+            *reinterpret_cast<const uint32_t*>(tile + scales_offset())};
+  }
+};
+
+template <class T>
+using Pair = std::conditional_t<std::is_same_v<T, Bfloat16>, __nv_bfloat162, __half2>;
+
+template <class To, class From>
+__device__ inline To as(From value) {
+  static_assert(sizeof(To) == sizeof(From));
+  return reinterpret_cast<const To&>(value);
+}
+
+// Bytes `First` and `First + 2` of `scales` as powers of two. The byte 254 becomes T's largest.
+template <class T, int First>
+__device__ inline Pair<T> scale_pair(uint32_t scales) {
+  if constexpr (std::is_same_v<T, Bfloat16>) {
+    return as<Pair<T>>((First == 0 ? scales << 7 : scales >> 1) & 0x7f807f80);
+  } else {
+    constexpr uint32_t kZeroScales = 0x00010001 * (254 - 30);
+    const uint32_t bytes = __byte_perm(scales, 0, First == 0 ? 0x4240 : 0x4341);
+    const uint32_t clamped = as<uint32_t>(__hmax2(as<__half2>(bytes), as<__half2>(kZeroScales)));
+    return as<Pair<T>>((clamped - kZeroScales) << 10);
+  }
+}
+
+// Columns 2 * index and 2 * index + 1 of a word. A code's two exponent bits become T's lowest, so
+// that its subnormal 0.5 is a subnormal of T, and one multiplication then scales it.
+template <class T>
+__device__ inline uint32_t decode_pair(uint32_t word, int index, Pair<T> scale) {
+  const uint32_t moved =
+      index < 3 ? __funnelshift_r(word, word, 3 * index) : (word & 0x001b001b) * 0x4108;
+  const uint32_t bits = std::is_same_v<T, Bfloat16>
+                            ? moved & 0x81c081c0
+                            : (moved & 0x01c001c0) * 8 + (moved & 0x80008000);
+  return as<uint32_t>(__hmul2(as<Pair<T>>(bits), scale));
+}
+
+// Half of a tile's rows as A operands: [step along K][register].
+using HalfFragments = uint32_t[2][4];
+using Fragments = HalfFragments[2];
+
+template <class T>
+__device__ inline void decode_half(const PackedTile& tile, int half, HalfFragments& fragments) {
+  const Pair<T> scales[] = {scale_pair<T, 0>(tile.scales), scale_pair<T, 1>(tile.scales)};
+  const uint32_t words[] = {tile.codes.x, tile.codes.y, tile.codes.z, tile.codes.w};
+#pragma unroll
+  for (int row = 0; row < 2; ++row) {
+    const T scale = half == 0 ? scales[row].x : scales[row].y;
+#pragma unroll
+    for (int index = 0; index < 4; ++index) {
+      fragments[index / 2][index % 2 * 2 + row] =
+          decode_pair<T>(words[2 * half + row], index, {scale, scale});
+    }
+  }
+}
+
+template <class T>
+__device__ inline void decode(const PackedTile& tile, Fragments& fragments) {
+  decode_half<T>(tile, 0, fragments[0]);
+  decode_half<T>(tile, 1, fragments[1]);
+}
+
+// A lane's sums over a strip: [half of the rows][group of tokens][register].
+template <int Groups>
+using StripSums = float[2][Groups][4];
+
+// Multiplies a tile by a group of tokens, of which the lane holds four pairs of columns.
+template <class T, int Groups>
+__device__ inline void multiply_group(StripSums<Groups>& sums, int group, const Fragments& weights,
+                                      const uint32_t (&tokens)[4]) {
+#pragma unroll
+  for (int step = 0; step < 2; ++step) {
+    mma<T>(sums[0][group], weights[0][step], tokens[2 * step], tokens[2 * step + 1]);
+    mma<T>(sums[1][group], weights[1][step], tokens[2 * step], tokens[2 * step + 1]);
+  }
+}
+
+// The lane's four rows for token 2t + `parity` of a group.
+template <int Groups>
+__device__ inline float4 quad_sums(const StripSums<Groups>& sums, int group, int parity) {
+  return {sums[0][group][parity], sums[0][group][2 + parity], sums[1][group][parity],
+          sums[1][group][2 + parity]};
+}
+
+// What turns the sums of four rows into W x + b.
+struct QuadTerms {
+  float factor[kQuadRows];
+  float bias[kQuadRows];
+
+  __device__ float4 apply(float4 sums) const {
+    return {sums.x * factor[0] + bias[0], sums.y * factor[1] + bias[1],
+            sums.z * factor[2] + bias[2], sums.w * factor[3] + bias[3]};
+  }
+};
+
+// A strip's exponents and biases, a row to a lane. They stay raw until the end of the main loop, so
+// that nothing waits for their loads.
+class StripTerms {
+ public:
+  __device__ StripTerms(const Weights& weights, int expert, int strip) {
+    const int64_t row =
+        (static_cast<int64_t>(expert) * weights.strips + strip) * kStripRows + lane_index();
+    exponent_ = __ldcg(weights.exponents + row);
+    bias_ = load_float_bits(weights.bias, row, weights.bias_dtype);
+  }
+
+  __device__ QuadTerms quad(int index, Dtype bias_dtype) const {
+    // 2^(exponent - 128), since decoding doubles the codes of a row's largest block.
+    const float factor =
+        __uint_as_float(exponent_ > 1 ? (exponent_ - 1) << 23 : 0x200000 << exponent_);
+    const float bias = float_from_bits(bias_, bias_dtype);
+    QuadTerms terms;
+#pragma unroll
+    for (int row = 0; row < kQuadRows; ++row) {
+      terms.factor[row] = __shfl_sync(kAllLanes, factor, index * kQuadRows + row);
+      terms.bias[row] = __shfl_sync(kAllLanes, bias, index * kQuadRows + row);
+    }
+    return terms;
+  }
+
+ private:
+  uint32_t exponent_;
+  uint32_t bias_;
+};
+
+// The two channels that four gate and up rows give.
+template <class T>
+__device__ inline uint32_t activate(float4 rows, const Params& p) {
+  const auto channel = [&](float gate, float up) {
+    gate = min_or_nan(gate, p.limit);
+    up = min_or_nan(max_or_nan(up, -p.limit), p.limit);
+    const float gated = gate * fast_reciprocal(1 + fast_exp2(gate * (-kLog2E * p.alpha)));
+    return gated * up + gated;
+  };
+  return pack_pair<T>(channel(rows.x, rows.y), channel(rows.z, rows.w));
+}
+
+template <class T>
+__device__ inline uint2 pack_quad(float4 rows) {
+  return {pack_pair<T>(rows.x, rows.y), pack_pair<T>(rows.z, rows.w)};
+}
+
+// Calls `run.operator()<T>()` with the type of the activations.
+template <class Run>
+void with_dtype(const Params& p, Run run) {
+  p.dtype == Dtype::kBfloat16 ? run.template operator()<Bfloat16>()
+                              : run.template operator()<Float16>();
+}
+
+}  // namespace archwheel::mxfp4_moe

@@ -1,0 +1,127 @@
+// How a block of the direct path learns its batch: one expert, and a few pairs that chose it.
+#pragma once
+
+#include "mxfp4_moe/direct.h"
+#include "mxfp4_moe/routing.cuh"
+
+namespace archwheel::mxfp4_moe::direct {
+
+// Up to this many pairs, every block works out the routing for itself, which saves a launch.
+inline constexpr int kMaxSelfRoutedPairs = kWarpSize;
+inline constexpr int kSelfRoutedGroups = 1;
+inline constexpr int kPlannedGroups = 2;
+inline constexpr int kPlannedBatchPairs = kPlannedGroups * kGroupTokens;
+
+struct Batch {
+  int expert;
+  int size;
+  int pairs[kPlannedBatchPairs];
+};
+
+// What plan_kernel writes.
+struct Plan {
+  Choice* choices;  // [pairs]
+  Batch* batches;
+  int* batch_count;
+};
+
+struct PlanShared {
+  int experts[kMaxDirectPairs];
+  int pair_counts[kMaxExperts];
+  int first_batch[kMaxExperts];
+  int batch_count;
+};
+
+// One block, with a thread for each pair and for each expert. The order of batches, and of pairs
+// in them, may vary from run to run; no sum depends on it.
+__global__ __launch_bounds__(kMaxDirectPairs) void plan_kernel(const Params p, const Plan plan) {
+  static_assert(kMaxExperts == kMaxDirectPairs);
+  extern __shared__ uint4 memory[];
+  auto& shared = *reinterpret_cast<PlanShared*>(memory);
+  allow_next_kernel();
+  shared.pair_counts[threadIdx.x] = 0;
+  if (threadIdx.x == 0) shared.batch_count = 0;
+  wait_for_previous_kernel();
+  for (int token = warp_index(); token < p.tokens; token += kMaxDirectPairs / kWarpSize) {
+    const Choice choice = route_token(p.routing, token);
+    if (lane_index() < p.routing.top_k) {
+      const int pair = token * p.routing.top_k + lane_index();
+      plan.choices[pair] = choice;
+      shared.experts[pair] = choice.expert;
+    }
+  }
+  __syncthreads();
+
+  const int pair = threadIdx.x;
+  const int chosen = pair < p.pairs ? shared.experts[pair] : kNoExpert;
+  const int place = chosen == kNoExpert ? 0 : atomicAdd(&shared.pair_counts[chosen], 1);
+  __syncthreads();
+
+  const int expert = threadIdx.x;
+  if (const int count = shared.pair_counts[expert]; count > 0) {
+    int batch = atomicAdd(&shared.batch_count, ceil_div(count, kPlannedBatchPairs));
+    shared.first_batch[expert] = batch;
+    for (int left = count; left > 0; left -= kPlannedBatchPairs, ++batch) {
+      plan.batches[batch].expert = expert;
+      plan.batches[batch].size = left < kPlannedBatchPairs ? left : kPlannedBatchPairs;
+    }
+  }
+  __syncthreads();
+
+  if (chosen != kNoExpert) {
+    Batch& batch = plan.batches[shared.first_batch[chosen] + place / kPlannedBatchPairs];
+    batch.pairs[place % kPlannedBatchPairs] = pair;
+  }
+  if (threadIdx.x == 0) *plan.batch_count = shared.batch_count;
+}
+
+// In shared memory. Both ways to fill it end with a barrier, and leave `batch` unset in a block
+// whose blockIdx.y is not below `batch_count`. The down projection takes the batches in reverse.
+struct Assignment {
+  Choice choices[kMaxSelfRoutedPairs];
+  Batch batch;
+  int batch_count;
+
+  template <bool Down>
+  __device__ void read(const Plan& plan) {
+    if (threadIdx.x < sizeof(Batch) / sizeof(int)) {
+      const int count = __ldcg(plan.batch_count);
+      const int index = Down ? max(count - 1 - static_cast<int>(blockIdx.y), 0) : blockIdx.y;
+      reinterpret_cast<int*>(&batch)[threadIdx.x] =
+          __ldcg(reinterpret_cast<const int*>(plan.batches + index) + threadIdx.x);
+      if (threadIdx.x == 0) batch_count = count;
+    }
+    __syncthreads();
+  }
+
+  template <bool Down>
+  __device__ void route(const Params& p) {
+    const int lane = lane_index();
+    const int warp = warp_index();
+    for (int token = warp; token < p.tokens; token += blockDim.x / kWarpSize) {
+      const Choice choice = route_token<Down>(p.routing, token);
+      if (lane < p.routing.top_k) choices[token * p.routing.top_k + lane] = choice;
+    }
+    __syncthreads();
+    if (warp == 0) {
+      // A lane for each pair. The first pair of each batch is its leader.
+      constexpr int kBatchPairs = kSelfRoutedGroups * kGroupTokens;
+      const int expert = lane < p.pairs ? choices[lane].expert : kNoExpert;
+      const unsigned lower_lanes = (1u << lane) - 1;
+      const unsigned alike = __match_any_sync(kAllLanes, expert);
+      const int rank = __popc(alike & lower_lanes);
+      const int place = rank % kBatchPairs;
+      const unsigned leaders = __ballot_sync(kAllLanes, expert != kNoExpert && place == 0);
+      const int my_leader = 31 - __clz(alike & leaders & (2 * lower_lanes + 1));
+      const int wanted = Down ? __popc(leaders) - 1 - blockIdx.y : blockIdx.y;
+      if (expert != kNoExpert && __popc(leaders & ((1u << my_leader) - 1)) == wanted) {
+        batch.pairs[place] = lane;
+        if (place == 0) batch.expert = expert, batch.size = min(__popc(alike) - rank, kBatchPairs);
+      }
+      if (lane == 0) batch_count = __popc(leaders);
+    }
+    __syncthreads();
+  }
+};
+
+}  // namespace archwheel::mxfp4_moe::direct

@@ -1,0 +1,162 @@
+// The sorted path's GEMMs with mma.sync. Each of a block's four warps multiplies two strips by the
+// whole batch, so a weight is decoded once and a token fragment feeds eight MMAs. The main loop is
+// compiled for each batch width. Weights and tokens arrive through a ring of cp.async stages.
+#include <algorithm>
+
+#include "common/launch.cuh"
+#include "mxfp4_moe/direct.h"
+#include "mxfp4_moe/sorted_tasks.cuh"
+
+namespace archwheel::mxfp4_moe::sm80 {
+
+using namespace sorted;
+
+constexpr int kWarpStrips = 2;
+constexpr int kThreads = kTaskStrips / kWarpStrips * kWarpSize;
+constexpr int kBlocksPerSm = 2;
+constexpr int kBatchUnits = 5;
+constexpr int kStages = 4;
+
+struct Stage {
+  uint8_t tokens[kBatchUnits * kUnitBytes];
+  uint8_t weights[kTaskStrips][kStripPanelBytes];
+};
+
+struct Shared {
+  Stage stages[kStages];
+  Task task;
+};
+
+using WarpSums = StripSums<kBatchUnits * kUnitGroups>[kWarpStrips];
+
+// Copies a task's panels to the ring, one for each call.
+class Loader {
+ public:
+  __device__ Loader(const Params& p, const Work& work, const Task& task)
+      : tokens_(task.inputs(work) + threadIdx.x * kVectorBytes), panel_bytes_(work.panel_bytes) {
+    const Weights& weights = task.weights(p);
+    const int strip = task.first_strip + threadIdx.x / kStripThreads;
+    weights_ = strip_tiles(weights, task.expert, strip) + offset_in_strip();
+    bytes_left_ = weights.blocks * kTileBytes;
+    has_strip_ = strip < weights.strips;
+  }
+
+  template <int Units>
+  __device__ void load_next(Stage& stage) {
+    static_assert(kThreads * kVectorBytes == kUnitBytes);
+    if (bytes_left_ > 0) {
+      const uint32_t tokens = shared_address(stage.tokens) + threadIdx.x * kVectorBytes;
+#pragma unroll
+      for (int unit = 0; unit < Units; ++unit) {
+        copy_async(tokens + unit * kUnitBytes, tokens_ + unit * kUnitBytes);
+      }
+      const uint32_t weights =
+          shared_address(stage.weights[threadIdx.x / kStripThreads]) + offset_in_strip();
+      const int end = has_strip_ ? min(bytes_left_, kStripPanelBytes) - offset_in_strip() : 0;
+#pragma unroll
+      for (int offset = 0; offset < kStripPanelBytes; offset += kStripThreads * kVectorBytes) {
+        if (offset < end) copy_async(weights + offset, weights_ + offset);
+      }
+    }
+    commit_copies();
+    tokens_ += panel_bytes_;
+    weights_ += kStripPanelBytes;
+    bytes_left_ -= kStripPanelBytes;
+  }
+
+ private:
+  static constexpr int kStripThreads = kThreads / kTaskStrips;
+
+  __device__ static int offset_in_strip() { return threadIdx.x % kStripThreads * kVectorBytes; }
+
+  const uint8_t* tokens_;
+  const uint8_t* weights_;
+  int64_t panel_bytes_;
+  int bytes_left_;
+  bool has_strip_;
+};
+
+template <class T, int Units>
+__device__ __forceinline__ void multiply_block(WarpSums& sums, const Stage& stage, int warp,
+                                               int block) {
+  Fragments weights[kWarpStrips];
+#pragma unroll
+  for (int i = 0; i < kWarpStrips; ++i) {
+    decode<T>(PackedTile::from_shared(stage.weights[warp * kWarpStrips + i] + block * kTileBytes),
+              weights[i]);
+  }
+  const int slot = lane_index() % kGroupTokens;
+  const uint32_t address = shared_address(stage.tokens) + slot * kPanelRowBytes +
+                           input_vector_offset(slot, block * 4 + lane_index() / kGroupTokens);
+#pragma unroll
+  for (int group = 0; group < Units * kUnitGroups; ++group) {
+    uint32_t tokens[4];
+    load_matrices(tokens, address + group * kGroupTokens * kPanelRowBytes);
+#pragma unroll
+    for (int i = 0; i < kWarpStrips; ++i) multiply_group<T>(sums[i], group, weights[i], tokens);
+  }
+}
+
+template <class T, int Units>
+__device__ __forceinline__ void multiply(WarpSums& sums, Loader& loader, Shared& shared, int blocks,
+                                         int warp, bool has_strips) {
+#pragma unroll 1
+  for (int stage = 0; stage < kStages - 1; ++stage) loader.load_next<Units>(shared.stages[stage]);
+#pragma unroll 1
+  for (unsigned panel = 0; panel * kPanelBlocks < blocks; ++panel) {
+    wait_for_copies<kStages - 2>();
+    __syncthreads();
+    loader.load_next<Units>(shared.stages[(panel + kStages - 1) % kStages]);
+    if (!has_strips) continue;
+    const Stage& stage = shared.stages[panel % kStages];
+    multiply_block<T, Units>(sums, stage, warp, 0);
+    if (panel * kPanelBlocks + 1 < blocks) multiply_block<T, Units>(sums, stage, warp, 1);
+  }
+}
+
+template <class T>
+__global__ __launch_bounds__(kThreads,
+                             kBlocksPerSm) void gemm_kernel(const __grid_constant__ Params p,
+                                                            const Work work) {
+  extern __shared__ uint4 memory[];
+  auto& shared = *reinterpret_cast<Shared*>(memory);
+  const int warp = warp_index();
+  wait_for_previous_kernel();
+  while (true) {
+    if (threadIdx.x == 0) shared.task = draw_task(p, work);
+    __syncthreads();
+    const Task& task = shared.task;
+    if (task.units == 0) return;
+    const Weights& weights = task.weights(p);
+    const int strip = task.first_strip + warp * kWarpStrips;
+    const StripTerms terms[kWarpStrips] = {
+        {weights, task.expert, min(strip, weights.strips - 1)},
+        {weights, task.expert, min(strip + 1, weights.strips - 1)}};
+    Loader loader(p, work, task);
+    WarpSums sums = {};
+    with_units<kBatchUnits>(task.units, [&]<int Units>() {
+      multiply<T, Units>(sums, loader, shared, weights.blocks, warp, strip < weights.strips);
+    });
+#pragma unroll
+    for (int i = 0; i < kWarpStrips; ++i) {
+      if (strip + i < weights.strips) store_strip<T>(p, work, task, strip + i, terms[i], sums[i]);
+    }
+    __syncthreads();
+    if (threadIdx.x == 0) {
+      announce_strips(work, task, min(kTaskStrips, weights.strips - task.first_strip));
+    }
+  }
+}
+
+void run(const Params& p, Context& context) {
+  const int direct_tokens_per_expert = 12;
+  if (direct::suits(p, direct_tokens_per_expert)) return direct::run(p, context);
+  const Work work = sort(p, kBatchUnits, context);
+  const unsigned blocks = kBlocksPerSm * context.device().multiprocessors;
+  with_dtype(p, [&]<class T>() {
+    launch<gemm_kernel<T>, sizeof(Shared)>(context, {.grid = blocks, .block = kThreads}, p, work);
+  });
+  combine(p, work, context);
+}
+
+}  // namespace archwheel::mxfp4_moe::sm80
