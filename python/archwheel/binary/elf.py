@@ -12,7 +12,6 @@ from typing import NamedTuple
 from archwheel.binary.buffer import (
     Buffer,
     FormatError,
-    check_range,
     take,
     text_at,
     unpack,
@@ -99,15 +98,18 @@ class VersionNeed(NamedTuple):
 
 
 class Elf:
-    def __init__(self, data: Buffer) -> None:
-        if data[: len(MAGIC_64_LITTLE)] != MAGIC_64_LITTLE:
+    def __init__(self, data: Buffer, start: int = 0, end: int | None = None) -> None:
+        """`start` and `end` pick out a cubin inside a library, which is then read in place."""
+        if data[start : start + len(MAGIC_64_LITTLE)] != MAGIC_64_LITTLE:
             raise FormatError("it is not a 64-bit little-endian ELF file")
-        header = unpack(_HEADER, data, 0, "the ELF header")
+        header = unpack(_HEADER, data, start, "the ELF header")
+        self._start, self._end = start, len(data) if end is None else end
         self.data = data
         self.os_abi: int = header[0]
         self.abi_version: int = header[1]
         self.type: int = header[2]
         self.machine: int = header[3]
+        self.version: int = header[4]
         self.flags: int = header[8]
         self._segment_table: tuple[int, int] = header[6], header[11]
         self._section_table: tuple[int, int, int] = header[7], header[13], header[14]
@@ -124,17 +126,21 @@ class Elf:
         if offset == 0:
             return []
         # Counts too large for the header's 16 bits are kept in the first row.
-        first = unpack(_SECTION, self.data, offset, "the section table")
+        first = next(self._table(_SECTION, offset + self._start, _SECTION.size, "section table"))
         count = count or first[5]
         if names_index == SHN_XINDEX:
             names_index = first[6]
         size = count * _SECTION.size
-        rows = list(unpack_table(_SECTION, self.data, offset, size, "the section table"))
+        rows = list(self._table(_SECTION, offset + self._start, size, "section table"))
         if names_index >= len(rows):
             raise FormatError("the table of section names is missing")
         strings = rows[names_index]
-        names = self._names(strings[4], strings[5], [row[0] for row in rows])
-        return [Section(name, *row[1:8]) for name, row in zip(names, rows, strict=True)]
+        start = self._start
+        names = self._names(start + strings[4], strings[5], [row[0] for row in rows])
+        return [
+            Section(name, row[1], row[2], row[3], start + row[4], row[5], row[6], row[7])
+            for name, row in zip(names, rows, strict=True)
+        ]
 
     def section(self, name: str) -> Section | None:
         return next((section for section in self.sections if section.name == name), None)
@@ -150,7 +156,7 @@ class Elf:
     def contents(self, section: Section) -> bytes:
         if section.type == SHT_NOBITS:
             return b""
-        return take(self.data, section.offset, section.size, f"section {section.name}")
+        return self._take(section.offset, section.size, f"section {section.name}")
 
     def offset_of(self, address: int, size: int = 1) -> int | None:
         """Where `size` bytes at a load address lie in the file, or None if they do not."""
@@ -258,16 +264,24 @@ class Elf:
         return [segment for segment in self.segments if segment.type == PT_LOAD]
 
     def _rows(self, layout: Struct, section: Section) -> Iterator[tuple[int, ...]]:
-        what = f"section {section.name}"
-        return unpack_table(layout, self.data, section.offset, section.size, what)
+        return self._table(layout, section.offset, section.size, f"section {section.name}")
+
+    def _table(
+        self, layout: Struct, offset: int, size: int, what: str
+    ) -> Iterator[tuple[int, ...]]:
+        return layout.iter_unpack(self._take(offset, size - size % layout.size, what))
+
+    def _take(self, offset: int, size: int, what: str) -> bytes:
+        if offset + size > self._end:
+            raise FormatError(f"its {what} lies past its end, so it is truncated or corrupt")
+        return self.data[offset : offset + size]
 
     def _names(self, start: int, size: int, offsets: list[int]) -> list[str]:
-        check_range(self.data, start, size, "a table of names")
-        data, end = self.data, start + size
+        table = self._take(start, size, "table of names")
         allowance = _MAX_NAME_SHARING * size + 256 * len(offsets)
         names = []
         for offset in offsets:
-            name = text_at(data, start + offset, end)
+            name = text_at(table, offset, size)
             allowance -= len(name)
             if allowance < 0:
                 raise FormatError("its names are far longer than the table that holds them")

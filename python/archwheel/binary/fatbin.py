@@ -11,7 +11,9 @@ from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
 from archwheel.binary import limits
 from archwheel.binary.buffer import Buffer, FormatError, check_range, unpack
+from archwheel.binary.cubin import Cubin
 from archwheel.binary.elf import SHF_ALLOC, SHF_EXECINSTR, SHT_NOBITS, Elf
+from archwheel.binary.ptx import Ptx
 
 MAGIC = b"\x50\xed\x55\xba\x01\x00"
 LINKED_SECTION = ".nv_fatbin"
@@ -35,6 +37,13 @@ class Entry(NamedTuple):
     offset: int
     stored_size: int
     size: int
+
+    def open(self, data: Buffer) -> Cubin | Ptx:
+        if self.image.ptx:
+            return Ptx(self.payload(data))
+        if self.compression is None:
+            return Cubin(data, self.offset, self.offset + self.size)
+        return Cubin(self.payload(data))
 
     def payload(self, data: Buffer) -> bytes:
         stored = data[self.offset : self.offset + self.stored_size]
@@ -62,6 +71,10 @@ class Fatbin(NamedTuple):
     relocatable: bool
     entries: tuple[Entry, ...]
 
+    @property
+    def unpacked_size(self) -> int:
+        return sum(entry.size for entry in self.entries)
+
 
 def read_fatbin(data: Buffer, offset: int, end: int, relocatable: bool = False) -> Fatbin:
     """The fatbin at `offset`, which must lie before `end`."""
@@ -80,10 +93,18 @@ def read_fatbin(data: Buffer, offset: int, end: int, relocatable: bool = False) 
 
 def find_fatbins(elf: Elf) -> list[Fatbin]:
     """Every fatbin of a host file, in file order."""
-    return within_limits(_fatbins_of(elf))
+    return _within_limits(_fatbins_of(elf))
 
 
-def fatbins_in_sequence(
+def fatbins_of_file(data: bytes) -> list[Fatbin]:
+    """A `.fatbin` file's, or a `.cubin` file as a fatbin with one image."""
+    if data.startswith(MAGIC):
+        return _within_limits(_fatbins_in_sequence(data, 0, len(data)))
+    entry = Entry(Cubin(data).image, False, (0, 0), None, 0, len(data), len(data))
+    return [Fatbin(0, len(data), False, (entry,))]
+
+
+def _fatbins_in_sequence(
     data: Buffer, start: int, end: int, relocatable: bool = False
 ) -> Iterator[Fatbin]:
     """Fatbins with nothing but padding between them, as in their section or a `.fatbin` file."""
@@ -98,7 +119,7 @@ def fatbins_in_sequence(
         start = found + fatbin.size
 
 
-def within_limits(fatbins: Iterator[Fatbin]) -> list[Fatbin]:
+def _within_limits(fatbins: Iterator[Fatbin]) -> list[Fatbin]:
     accepted, images, size = [], 0, 0
     for fatbin in fatbins:
         accepted.append(fatbin)
@@ -153,7 +174,7 @@ def _fatbins_of(elf: Elf) -> Iterator[Fatbin]:
         start, end = max(section.offset, done), section.offset + section.size
         done = max(done, end)
         if section.name in (LINKED_SECTION, RELOCATABLE_SECTION):
-            yield from fatbins_in_sequence(data, start, end, section.name == RELOCATABLE_SECTION)
+            yield from _fatbins_in_sequence(data, start, end, section.name == RELOCATABLE_SECTION)
         else:
             yield from _fatbins_among_data(data, start, end)
 

@@ -1,0 +1,31 @@
+"""What a kernel's code does, as far as telling real work from a placeholder needs."""
+
+from enum import Enum
+
+DIAGNOSTIC_FUNCTIONS = frozenset({"vprintf", "__assertfail"})
+
+
+class Body(Enum):
+    """The values complete the sentence "the sm_86 code ..."."""
+
+    WORKS = "writes its results"
+    # A delay, a wait or a check of its input. Real work, unless another image of it writes.
+    WATCHES = "writes nothing"
+    CUT_SHORT = "writes nothing, though the same kernel does on other GPUs"
+    EMPTY = "is empty"
+    TRAP = "only traps"
+    PRINTF = "only prints a message"
+    # What CUTLASS leaves on the wrong architecture.
+    GUTTED = "has traps in place of its tensor-core instructions"
+    UNDECODED = "uses an instruction set older than SM 7.0, which is not decoded"
+
+    @property
+    def is_stub(self) -> bool:
+        return self in (Body.CUT_SHORT, Body.EMPTY, Body.TRAP, Body.PRINTF, Body.GUTTED)
+
+
+def idle_body(*, watches: bool, prints: bool, traps: bool) -> Body:
+    """The body of a kernel that writes no global memory and calls nothing that could."""
+    if watches:
+        return Body.WATCHES
+    return Body.PRINTF if prints else Body.TRAP if traps else Body.EMPTY

@@ -1,0 +1,46 @@
+"""What a host library needs from the machine that loads it."""
+
+import re
+from typing import NamedTuple
+
+from archwheel.binary.elf import CPU_NAMES, STB_WEAK, Elf
+
+Version = tuple[int, ...]
+
+_GLIBC = re.compile(r"GLIBC_(\d{1,4})\.(\d{1,4})")
+_PACKED_RELOCATIONS, _GLIBC_WITH_PACKED_RELOCATIONS = "GLIBC_ABI_DT_RELR", (2, 36)
+
+
+class HostNeeds(NamedTuple):
+    cpu: str
+    # None if the CUDA runtime is linked in, or not used.
+    cudart: str | None
+    glibc: Version | None
+
+
+def host_needs(elf: Elf) -> HostNeeds:
+    names = [need.version for need in elf.version_needs.values()]
+    glibc = [(int(match[1]), int(match[2])) for match in map(_GLIBC.match, names) if match]
+    if _PACKED_RELOCATIONS in names:
+        glibc.append(_GLIBC_WITH_PACKED_RELOCATIONS)
+    return HostNeeds(
+        cpu=CPU_NAMES.get(elf.machine, f"machine {elf.machine}"),
+        cudart=next((name for name in elf.needed if name.startswith("libcudart")), None),
+        glibc=max(glibc, default=None),
+    )
+
+
+def unbound_imports(elf: Elf) -> list[str]:
+    """The symbols that it must find at load time, and that no versioned library is known to have.
+
+    The linker gives an import a version only when it saw the definition.
+    """
+    versions = dict(enumerate(elf.symbol_versions))
+    return [
+        symbol.name
+        for index, symbol in enumerate(elf.dynamic_symbols)
+        if symbol.name
+        and not symbol.defined
+        and symbol.binding != STB_WEAK
+        and versions.get(index) not in elf.version_needs
+    ]

@@ -1,0 +1,120 @@
+"""PTX: text that the driver compiles on first use. One wheel can hold a gigabyte of it."""
+
+import re
+from collections.abc import Iterator, KeysView
+from functools import cached_property
+
+from archwheel.binary.body import DIAGNOSTIC_FUNCTIONS, Body, idle_body
+from archwheel.binary.buffer import FormatError
+
+_NAME = rb"[A-Za-z_$%][\w$]*"
+_HEADER = re.compile(rb"^[ \t]*\.version[ \t]+\d+\.\d+", re.MULTILINE)
+_ENTRY = re.compile(rb"\.entry\s+(" + _NAME + rb")")
+_FUNCTION = re.compile(rb"\.func\s+(?:\.attribute\S*\s+)?(?:\([^()]{0,999}\)\s*)?(" + _NAME + b")")
+_BODY_OR_END = re.compile(rb"[{;]")
+_COMMENT = re.compile(rb"//[^\n]*")
+_INSTRUCTION_START = rb"(?<![\w.$%:])"
+# %SP is the thread's own stack, where printf's arguments go.
+_ACCESS = re.compile(
+    _INSTRUCTION_START
+    + rb"(st|atom|red|sust|sured|ld|ldu|multimem|wmma|cp|tensormap|prefetch|prefetchu|discard)"
+    + rb"(\.[\w.:]*+)(?![^;\[]{0,200}\[%SP)"
+)
+_ON_CHIP = re.compile(rb"\.(?:param|local|shared|const)")
+_CALL = re.compile(_INSTRUCTION_START + rb"call(?:\.uni)?\s*(?:\([^()]{0,999}\)\s*,\s*)?([\w$%]+)")
+_TRAP = re.compile(_INSTRUCTION_START + rb"(?:trap|brkpt)\s*;")
+_INLINE_BREAKPOINT = re.compile(rb"\nbrkpt;\s*+(?!bra|ret|exit|[\w$]+:)")
+_TENSOR_CORE = re.compile(rb"mma[._]")
+_WAITS = re.compile(rb"nanosleep|%clock|%globaltimer")
+_MAX_CALL_DEPTH = 4
+_LONGEST_LINE = 200
+
+
+class Ptx:
+    def __init__(self, text: bytes) -> None:
+        if not _HEADER.search(text, 0, 1 << 16):
+            raise FormatError("it is not PTX")
+        self._text = text
+        found = sorted([*self._find(b".entry", _ENTRY), *self._find(b".func", _FUNCTION)])
+        ends = [*(start for start, _, _ in found[1:]), len(text)]
+        self._kernels: dict[str, tuple[int, int]] = {}
+        self._functions: dict[str, tuple[int, int]] = {}
+        for (start, name, is_kernel), end in zip(found, ends, strict=False):
+            opening = _BODY_OR_END.search(text, start, end)
+            if opening and opening[0] == b"{":
+                (self._kernels if is_kernel else self._functions)[name] = opening.end(), end
+
+    @property
+    def kernels(self) -> KeysView[str]:
+        return self._kernels.keys()
+
+    def body(self, kernel: str) -> Body:
+        return self._classify(*self._kernels[kernel], depth=0)
+
+    def _find(self, word: bytes, pattern: re.Pattern[bytes]) -> Iterator[tuple[int, str, bool]]:
+        # `find` skips through the text many times faster than a pattern does.
+        at = -1
+        while (at := self._text.find(word, at + 1)) >= 0:
+            if match := pattern.match(self._text, at):
+                yield at, match[1].decode(), pattern is _ENTRY
+
+    @cached_property
+    def _has_breakpoints(self) -> bool:
+        return b"brkpt" in self._text
+
+    @cached_property
+    def _function_bodies(self) -> dict[str, Body]:
+        return {}
+
+    def _classify(self, start: int, end: int, depth: int) -> Body:
+        text = self._text
+        has_breakpoints = self._has_breakpoints and text.find(b"brkpt", start, end) >= 0
+        if not has_breakpoints and self._stores(start, end):
+            return Body.WORKS
+        code = _COMMENT.sub(b"", text[start:end])
+        called = {name.decode() for name in _CALL.findall(code)}
+        gutted = "vprintf" in called and len(_INLINE_BREAKPOINT.findall(code)) > 1
+        if gutted and not _TENSOR_CORE.search(code):
+            return Body.GUTTED
+        effects = {_effect(*access) for access in set(_ACCESS.findall(code))}
+        effects |= {self._called_body(name, depth) for name in called - DIAGNOSTIC_FUNCTIONS}
+        if Body.WORKS in effects:
+            return Body.WORKS
+        return idle_body(
+            watches=Body.WATCHES in effects or bool(_WAITS.search(code)),
+            prints="vprintf" in called or Body.PRINTF in effects,
+            traps="__assertfail" in called or Body.TRAP in effects or bool(_TRAP.search(code)),
+        )
+
+    def _stores(self, start: int, end: int) -> bool:
+        """The shortcut that settles nearly every kernel: results are stored near its end."""
+        text = self._text
+        while (end := text.rfind(b"st.", start, end)) >= 0:
+            access = _ACCESS.match(text, end)
+            if access and _effect(*access.groups()) is Body.WORKS:
+                return b"//" not in text[max(start, end - _LONGEST_LINE) : end].rpartition(b"\n")[2]
+        return False
+
+    def _called_body(self, name: str, depth: int) -> Body:
+        if name not in self._functions or depth == _MAX_CALL_DEPTH:
+            return Body.WORKS
+        if name not in self._function_bodies:
+            body = self._classify(*self._functions[name], depth + 1)
+            self._function_bodies[name] = Body.WORKS if body is Body.GUTTED else body
+        return self._function_bodies[name]
+
+
+def _effect(instruction: bytes, modifiers: bytes) -> Body:
+    """What one memory instruction alone would make of a kernel."""
+    if instruction == b"cp":
+        # The destination is named first.
+        if b".global.shared" in modifiers:
+            return Body.WORKS
+        return Body.WATCHES if b".global" in modifiers else Body.EMPTY
+    if _ON_CHIP.search(modifiers) and b".global" not in modifiers:
+        return Body.EMPTY
+    if instruction in (b"ld", b"ldu", b"prefetch", b"prefetchu", b"discard"):
+        return Body.WATCHES
+    if instruction in (b"wmma", b"multimem") and not modifiers.startswith((b".st", b".red")):
+        return Body.WATCHES
+    return Body.WORKS

@@ -1,0 +1,57 @@
+"""Finds the files of an installed distribution, without importing it."""
+
+import json
+import re
+from importlib import metadata
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from archwheel.errors import InputError
+
+_PROJECT_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
+
+
+class Installed(NamedTuple):
+    label: str
+    root: Path
+    files: list[Path]
+
+
+def installed_files(name: str) -> Installed | None:
+    """`name` is what pip calls it, or what Python imports."""
+    if not _PROJECT_NAME.fullmatch(name) or name.endswith((".whl", ".so")):
+        return None
+    found = next(iter(metadata.distributions(name=name)), None)
+    if found is None:
+        providers = sorted(set(metadata.packages_distributions().get(name, ())))
+        if len(providers) > 1:
+            raise InputError(f"{name} is shared by {', '.join(providers)}; name those you mean")
+        if not providers:
+            return None
+        found = metadata.distribution(providers[0])
+    root = Path(str(found.locate_file("")))
+    files = [root / file for file in found.files or ()]
+    if not files or _is_editable(found):
+        # Their record lists a pointer to the source folder, or nothing.
+        for folder in _package_folders(found):
+            root = folder.parent
+            files += folder.rglob("*")
+    return Installed(f"{found.name} {found.version} (installed)", root, files)
+
+
+def _is_editable(distribution: metadata.Distribution) -> bool:
+    try:
+        return bool(
+            json.loads(distribution.read_text("direct_url.json") or "")["dir_info"]["editable"]
+        )
+    except (ValueError, KeyError, TypeError):
+        return False
+
+
+def _package_folders(distribution: metadata.Distribution) -> list[Path]:
+    listed = (distribution.read_text("top_level.txt") or "").split()
+    names = listed or [re.sub(r"[-.]", "_", distribution.name)]
+    # Finding a top-level name runs none of its code; a dotted one would import its parent.
+    specs = [find_spec(name) for name in names if name.isidentifier()]
+    return [Path(at) for spec in specs if spec for at in spec.submodule_search_locations or ()]

@@ -1,0 +1,172 @@
+"""Judges the kernels of one fatbin, each on the image that the driver would choose."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from archwheel.arch.image import Image, choose_image
+from archwheel.arch.sm import Sm
+from archwheel.binary.body import Body
+from archwheel.binary.buffer import Buffer, FormatError
+from archwheel.binary.cubin import Cubin
+from archwheel.binary.fatbin import Entry, Fatbin
+from archwheel.verify.drivers import NEWEST_KNOWN, lowest_driver
+from archwheel.verify.status import Status, Verdict
+
+# One verdict for each target, in order.
+Verdicts = tuple[Verdict, ...]
+
+
+class Question(NamedTuple):
+    targets: tuple[Sm, ...]
+    driver: int | None = None
+    # Also describe each kernel in every image, chosen or not, as our own wheels are checked.
+    every_image: bool = False
+
+
+class Compiled(NamedTuple):
+    """One kernel in one image."""
+
+    body: Body
+    static_shared_bytes: int = 0
+
+
+@dataclass
+class FatbinFindings:
+    relocatable: bool
+    # For each target, whether any image runs on it.
+    served: tuple[bool, ...] = ()
+    kernels: dict[str, Verdicts] = field(default_factory=dict)
+    compiled: dict[str, dict[Image, Compiled]] = field(default_factory=dict)
+    unreadable: list[str] = field(default_factory=list)
+    # The oldest driver that loads all of its cubins.
+    min_driver: int = 0
+
+
+@dataclass
+class _Contents:
+    """One image as far as it was read. A kernel maps to None if only its name was needed."""
+
+    kernels: dict[str, Compiled | None] = field(default_factory=dict)
+    error: str | None = None
+    label: str = ""
+    min_driver: int = 0
+
+
+def judge_fatbin(data: Buffer, fatbin: Fatbin, question: Question) -> FatbinFindings:
+    entries = [entry for entry in fatbin.entries if not entry.opaque]
+    images = sorted({entry.image for entry in entries}, key=lambda image: (image.ptx, image))
+    choices = [choose_image(images, sm) for sm in question.targets]
+    contents: dict[Image, _Contents] = {}
+    for image in images:
+        examine = question.every_image or image in choices
+        # Each cubin is listed, since `#if` can leave a kernel out of some. PTX, which is slow to
+        # list and made from the same source, only if no cubin has named the kernels.
+        if examine or not image.ptx or all(each.error for each in contents.values()):
+            contents[image] = _read(data, entries, image, None if examine else ())
+    _settle_watchers(data, entries, contents)
+
+    findings = FatbinFindings(fatbin.relocatable, tuple(image is not None for image in choices))
+    for image, each in contents.items():
+        if each.error:
+            findings.unreadable.append(each.error)
+        if not image.ptx:
+            findings.min_driver = max(findings.min_driver, each.min_driver)
+        for name, compiled in each.kernels.items():
+            if question.every_image and compiled:
+                findings.compiled.setdefault(name, {})[image] = compiled
+
+    names = list(dict.fromkeys(name for each in contents.values() for name in each.kernels))
+    if findings.unreadable and not names:
+        names = [f"(the kernels of the fatbin at {fatbin.offset:#x})"]
+    if names:
+        columns = [
+            _verdicts(names, contents[image], image, question.driver)
+            if image
+            else [Verdict(Status.MISSING, no_image_reason(images, sm))] * len(names)
+            for sm, image in zip(question.targets, choices, strict=True)
+        ]
+        distinct: dict[Verdicts, Verdicts] = {}
+        for name, row in zip(names, zip(*columns, strict=True), strict=False):
+            findings.kernels[name] = distinct.setdefault(row, row)
+    return findings
+
+
+def no_image_reason(images: Collection[Image], device: Sm) -> str:
+    older = [image for image in images if image.sm <= device]
+    nearest = max(older) if older else min(images)
+    return f"{nearest.reach} (built for {', '.join(map(str, images))})"
+
+
+def _read(
+    data: Buffer, entries: Iterable[Entry], image: Image, examine: Collection[str] | None
+) -> _Contents:
+    """Lists the kernels of `image`, and examines those in `examine`, or all if it is None."""
+    contents = _Contents(label=str(image))
+    for entry in (entry for entry in entries if entry.image == image):
+        try:
+            code = entry.open(data)
+            cubin = code if isinstance(code, Cubin) else None
+            for name in code.kernels:
+                contents.kernels[name] = None
+                if examine is None or name in examine:
+                    shared = cubin.static_shared_bytes(name) if cubin else 0
+                    contents.kernels[name] = Compiled(code.body(name), shared)
+            floor = lowest_driver(entry, cubin.toolkit if cubin else None)
+        except FormatError as error:
+            contents.error = f"the {image} image at {entry.offset:#x} cannot be read: {error}"
+        else:
+            contents.min_driver = max(contents.min_driver, floor)
+            if image.ptx:
+                contents.label = f"{image} (PTX {entry.version[0]}.{entry.version[1]})"
+    return contents
+
+
+def _settle_watchers(data: Buffer, entries: list[Entry], contents: dict[Image, _Contents]) -> None:
+    """A kernel that only reads is a stub if it writes when compiled for another architecture."""
+    watchers = {
+        name
+        for each in contents.values()
+        for name, compiled in each.kernels.items()
+        if compiled and compiled.body is Body.WATCHES
+    }
+    if not watchers:
+        return
+    writers = {
+        name
+        for image in {entry.image for entry in entries}
+        for name, compiled in _read(data, entries, image, watchers).kernels.items()
+        if compiled and compiled.body is Body.WORKS
+    }
+    for each in contents.values():
+        for name in writers:
+            if (compiled := each.kernels.get(name)) and compiled.body is Body.WATCHES:
+                each.kernels[name] = compiled._replace(body=Body.CUT_SHORT)
+
+
+def _verdicts(
+    names: list[str], contents: _Contents, image: Image, driver: int | None
+) -> list[Verdict]:
+    if contents.error:
+        return [Verdict(Status.UNKNOWN, contents.error)] * len(names)
+    floor = contents.min_driver
+    newer = floor > NEWEST_KNOWN
+    need = f"a driver newer than {NEWEST_KNOWN}" if newer else f"driver {floor} or later"
+    usable = Verdict(Status.NATIVE)
+    if driver is not None and (driver < floor or newer):
+        status = Status.MISSING if driver < floor else Status.UNKNOWN
+        usable = Verdict(status, f"{contents.label} needs {need}, and the driver is {driver}")
+    elif image.ptx:
+        reason = f"{contents.label} is compiled on first use" + (f", by {need}" if floor else "")
+        usable = Verdict(Status.PTX, reason)
+
+    by_body = {
+        body: Verdict(Status.STUB, f"the {image} code {body.value}") if body.is_stub else usable
+        for body in Body
+    }
+    by_body[Body.UNDECODED] = Verdict(Status.UNKNOWN, f"the {image} code {Body.UNDECODED.value}")
+    absent = Verdict(Status.MISSING, f"the driver takes the {image} image, which lacks the kernel")
+    return [
+        by_body[compiled.body] if (compiled := contents.kernels.get(name)) else absent
+        for name in names
+    ]

@@ -1,0 +1,167 @@
+"""What the terminal, Markdown and HTML reports all say, and in which order."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from archwheel.arch.image import Image
+from archwheel.arch.sm import Sm, sm_table
+from archwheel.verify.names import short_name
+from archwheel.verify.results import InputSummary, LibraryRow, OpRow, Problem, Report, Row
+from archwheel.verify.status import MEANINGS, Status, worst
+
+_SOURCES = {"manifest": ", from the manifest", "local": ", found in this machine"}
+NO_VERDICT_ADVICE = "Name your GPUs to get a verdict with reasons, as in --arch 8.6"
+
+
+@dataclass(frozen=True)
+class Line:
+    """An op, or a library that is judged by its kernels."""
+
+    row: Row
+    label: str
+    fails: bool
+    waived_by: str | None
+
+    @property
+    def statuses(self) -> tuple[Status, ...]:
+        return tuple(self.row.status.values())
+
+    @property
+    def lowest(self) -> Status:
+        return worst(self.row.verdicts.values()).status
+
+    @property
+    def kernel(self) -> str:
+        name = worst(self.row.verdicts.values()).kernel
+        return short_name(name) if name else ""
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        """Each once, after the SMs it holds for. Of a failing line, only those of its gaps."""
+        only_gaps = self.fails and self.lowest.is_gap
+        sms: dict[str, list[Sm]] = {}
+        for sm, verdict in self.row.verdicts.items():
+            if verdict.reason and (verdict.status.is_gap or not only_gaps):
+                sms.setdefault(verdict.reason, []).append(sm)
+        return tuple(f"{joined(where)}: {reason}" for reason, where in sms.items())
+
+
+@dataclass(frozen=True)
+class Section:
+    """One input."""
+
+    summary: InputSummary
+    lines: list[Line]
+    libraries: list[LibraryRow]
+    # Those that no line shows.
+    problems: list[Problem]
+
+    @property
+    def needs(self) -> str:
+        summary = self.summary
+        parts = [*summary.cpus, *summary.cudart]
+        if summary.glibc:
+            parts.append(f"glibc {dotted(summary.glibc)} or later")
+        if floors := {each.min_driver for each in self.libraries if each.min_driver}:
+            spread = f" ({min(floors)} for some libraries)" if len(floors) > 1 else ""
+            parts.append(f"driver {max(floors)} or later{spread}")
+        return ", ".join(parts)
+
+    @property
+    def image_bytes(self) -> Mapping[Image, int]:
+        total: Counter[Image] = Counter()
+        for library in self.libraries:
+            total.update(library.image_bytes)
+        return dict(sorted(total.items(), key=lambda each: (each[0].ptx, each)))
+
+    @property
+    def sizes(self) -> list[str]:
+        return [f"{image} {size_text(size)}" for image, size in self.image_bytes.items()]
+
+
+def sections(report: Report) -> Iterator[Section]:
+    failing = {_subject(each) for each in report.problems if each.status}
+    waived = {_subject(each): each.waived_by for each in report.waived}
+    for summary in report.inputs:
+        libraries = [row for row in report.libraries if row.input == summary.name]
+        rows: list[Row] = [row for row in report.ops if row.input == summary.name]
+        uses = Counter(row.name for row in rows)
+        rows += (row for row in libraries if row.judged_by_kernels)
+        lines = []
+        for row in rows:
+            key = row.input, row.library, row.name if isinstance(row, OpRow) else None
+            label = f"{row.name} ({row.library})" if uses[row.name] > 1 else row.name
+            lines.append(Line(row, label, key in failing, waived.get(key)))
+        lines.sort(key=_order)
+        others = [
+            each for each in report.problems if each.input == summary.name and not each.status
+        ]
+        yield Section(summary, lines, libraries, others)
+
+
+def headline(report: Report) -> str:
+    if report.ok is None:
+        return "No verdict: no --arch was given, and this machine has no GPU"
+    where = f"on {joined(map(describe_sm, report.targets))}"
+    where += _SOURCES.get(report.target_source, "")
+    where += f", with driver {report.driver}" if report.driver else ""
+    if report.ok:
+        waived = len({_subject(each) for each in report.waived})
+        return f"PASS {where}" + (f": {counted(waived, 'gap')} waived" if waived else "")
+    subjects = {_subject(each) for each in report.problems if each.status}
+    ops = sum(op is not None for _, _, op in subjects)
+    parts = [f"{ops} of {counted(len(report.ops), 'op')}"] if ops else []
+    if len(subjects) > ops:
+        parts.append(counted(len(subjects) - ops, "library"))
+    causes = [f"{' and '.join(parts)} {_failure(report)}"] if parts else []
+    if others := [each for each in report.problems if not each.status]:
+        no_code = all(each.code == "no-cuda-code" for each in others)
+        causes.append("no CUDA code" if no_code else counted(len(others), "problem"))
+    where = "" if report.target_source == "none" else f" {where}"
+    return f"FAIL{where}: {'; '.join(causes)}"
+
+
+def legend(lines: Iterable[Line]) -> dict[Status, str]:
+    shown = {status for line in lines for status in line.statuses}
+    return {status: meaning for status, meaning in MEANINGS.items() if status in shown}
+
+
+def describe_sm(sm: Sm) -> str:
+    info = sm_table().get(sm)
+    return f"{sm} ({info.cards[0]})" if info and info.cards else str(sm)
+
+
+def joined(items: Iterable[object]) -> str:
+    return ", ".join(map(str, items))
+
+
+def dotted(version: Iterable[int]) -> str:
+    return ".".join(map(str, version))
+
+
+def counted(count: int, noun: str) -> str:
+    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + "s"
+    return f"{count:,} {noun if count == 1 else plural}"
+
+
+def size_text(size: int) -> str:
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
+
+
+def _failure(report: Report) -> str:
+    statuses = {each.status for each in report.problems}
+    if Status.PTX in statuses:
+        return "without native code"
+    if statuses <= {Status.UNKNOWN, None}:
+        return "cannot be judged"
+    return "cannot run or cannot be judged" if Status.UNKNOWN in statuses else "cannot run"
+
+
+def _subject(problem: Problem) -> tuple[str | None, str | None, str | None]:
+    return problem.input, problem.library, problem.op
+
+
+def _order(line: Line) -> tuple[object, ...]:
+    ranks = [status.rank for status in line.statuses]
+    return not line.fails, min(ranks), ranks, line.reasons if line.fails else (), line.label

@@ -1,0 +1,183 @@
+"""The terminal report: gaps first, the rest in brief, and the verdict last, where the eye lands."""
+
+import re
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+
+from archwheel.arch.sm import Sm
+from archwheel.verify.names import demangle, printable
+from archwheel.verify.report import outline
+from archwheel.verify.report.outline import Line, Section, counted
+from archwheel.verify.results import OpRow, Report
+from archwheel.verify.status import Status
+
+_BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
+_SHORT = {
+    Status.UNKNOWN: "?",
+    Status.MISSING: "miss",
+    Status.PARTIAL: "part",
+    Status.FALLBACK: "fall",
+    Status.NATIVE: "ok",
+}
+_CELL, _SHORT_CELL, _WIDEST_LABEL = 9, 5, 56
+# Up to this many lines are always listed one by one.
+_FEW = 12
+_MOST_PROBLEMS = 20
+
+
+def render_text(
+    report: Report,
+    *,
+    width: int = 100,
+    color: bool = False,
+    every_op: bool = False,
+    kernels: bool = False,
+) -> str:
+    page = _Page(report, max(width, 40), color)
+    sections = list(outline.sections(report))
+    out: list[str] = []
+    for section in sections:
+        out += page.section(section, every_op)
+        if kernels:
+            out += page.kernels(section)
+    meanings = outline.legend(line for section in sections for line in section.lines)
+    out += page.legend({each: text for each, text in meanings.items() if each.is_remarkable})
+    for note in report.notes:
+        out += page.wrapped(f"Note: {note}", 0, 6)
+    style = {True: _GREEN, False: _RED, None: _YELLOW}[report.ok]
+    out += ["", *page.wrapped(outline.headline(report), 0, 2, f"{_BOLD};{style}")]
+    if report.ok is None:
+        out += page.wrapped(outline.NO_VERDICT_ADVICE, 0, 2)
+    return re.sub(r"\n{3,}", "\n\n", "\n".join(out)) + "\n"
+
+
+class _Page:
+    """Every string passes through `paint`, which makes it printable."""
+
+    def __init__(self, report: Report, width: int, color: bool) -> None:
+        self._report, self._width, self._color = report, width, color
+        self._short = 36 + _CELL * len(report.targets) > width and len(report.targets) > 4
+        self._cell = _SHORT_CELL if self._short else _CELL
+        self._label_width = 0
+
+    def paint(self, text: str, style: str = "") -> str:
+        text = printable(text)
+        return f"\x1b[{style}m{text}\x1b[0m" if self._color and style and text else text
+
+    def wrapped(self, text: str, first: int, rest: int, style: str = "") -> list[str]:
+        lines = textwrap.wrap(
+            printable(text),
+            self._width,
+            initial_indent=" " * first,
+            subsequent_indent=" " * rest,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        return [self.paint(line, style) for line in lines]
+
+    def section(self, section: Section, every_op: bool) -> Iterator[str]:
+        yield self.paint(section.summary.name, _BOLD)
+        if section.needs:
+            yield from self.wrapped(f"Needs {section.needs}", 2, 4)
+        if section.sizes:
+            # Lines break between the sizes, never inside one.
+            unbroken = ", ".join(size.replace(" ", "~") for size in section.sizes)
+            yield from (line.replace("~", " ") for line in self.wrapped(f"Holds {unbroken}", 2, 4))
+        yield ""
+        yield from self._table(section, every_op or len(section.lines) <= _FEW)
+        if section.problems:
+            yield self.paint("Problems", _BOLD)
+            shown = section.problems if every_op else section.problems[:_MOST_PROBLEMS]
+            for problem in shown:
+                yield from self.wrapped(f"{problem.code}: {problem.message}", 2, 4)
+            if hidden := len(section.problems) - len(shown):
+                yield f"  and {hidden:,} more, which --all lists"
+            yield ""
+
+    def kernels(self, section: Section) -> Iterator[str]:
+        rows = (row for row in self._report.kernels if row.input == section.summary.name)
+        for library, kernels in groupby(rows, lambda row: row.library):
+            yield self.paint(f"{self._heads(section.summary.targets)}Kernels of {library}", _BOLD)
+            for row in sorted(kernels, key=lambda row: [each.rank for each in row.status.values()]):
+                yield self._cells(row.status.values()) + self.paint(demangle(row.name))
+            yield ""
+
+    def legend(self, meanings: dict[Status, str]) -> Iterator[str]:
+        for status, meaning in meanings.items():
+            yield f"  {self._cells([status])}{self.paint(meaning, _DIM)}"
+        yield ""
+
+    def _table(self, section: Section, one_by_one: bool) -> Iterator[str]:
+        targets, lines = section.summary.targets, section.lines
+        listed = [line for line in lines if line.fails or one_by_one]
+        room = max(min(self._width - self._cell * len(targets) - 4, _WIDEST_LABEL), 16)
+        self._label_width = min(max([26, *(len(line.label) for line in listed)]), room) + 4
+        for heading, same in groupby(lines, self._heading):
+            group = list(same)
+            title = heading.ljust(self._label_width) + self._heads(targets)
+            yield self.paint(title.rstrip(), _BOLD)
+            if group[0].fails or one_by_one:
+                yield from self._explained(group)
+            else:
+                yield from self._in_brief(group)
+            yield ""
+
+    def _heading(self, line: Line) -> str:
+        if line.fails:
+            return "Fails"
+        if line.lowest.is_gap:
+            return "Has gaps" if self._report.target_source == "none" else "Gaps waived"
+        return "Runs, with limits" if line.lowest.is_remarkable else "Runs"
+
+    def _explained(self, lines: list[Line]) -> Iterator[str]:
+        for reasons, alike in groupby(lines, lambda line: line.reasons):
+            for line in alike:
+                yield from self._row(line.label, line.statuses, line.kernel)
+            for reason in reasons if self._report.target_source != "none" else ():
+                yield from self.wrapped(reason, 6, 8, _DIM)
+
+    def _in_brief(self, lines: list[Line]) -> Iterator[str]:
+        for statuses, same in groupby(lines, lambda line: line.statuses):
+            alike = list(same)
+            if len(alike) == 1:
+                yield from self._row(alike[0].label, statuses)
+                continue
+            ops = sum(isinstance(line.row, OpRow) for line in alike)
+            counts = (ops, "op"), (len(alike) - ops, "library")
+            yield from self._row(", ".join(counted(*each) for each in counts if each[0]), statuses)
+            if alike[0].lowest.is_remarkable:
+                yield from self._names([line.label for line in alike])
+
+    def _names(self, labels: list[str]) -> list[str]:
+        shown: list[str] = []
+        room = 3 * (self._width - 16)
+        for label in labels:
+            room -= len(label) + 2
+            if shown and room < 0:
+                break
+            shown.append(label)
+        more = f" and {len(labels) - len(shown)} more (--all)" if len(shown) < len(labels) else ""
+        return self.wrapped(", ".join(shown) + more, 6, 6, _DIM)
+
+    def _row(self, label: str, statuses: Sequence[Status], kernel: str = "") -> Iterator[str]:
+        label = self.paint(f"  {label}")
+        if len(label) >= self._label_width:
+            yield label
+            label = ""
+        room = self._width - self._label_width - self._cell * len(statuses)
+        if len(kernel) > room:
+            kernel = f"{kernel[: room - 3]}..." if room > 15 else ""
+        cells = self._cells(statuses)
+        yield (label.ljust(self._label_width) + cells + self.paint(kernel, _DIM)).rstrip()
+
+    def _heads(self, targets: Iterable[Sm]) -> str:
+        return "".join(str(sm).ljust(self._cell) for sm in targets)
+
+    def _cells(self, statuses: Iterable[Status]) -> str:
+        cells = []
+        for status in statuses:
+            word = _SHORT.get(status, status.value) if self._short else status.value
+            style = _RED if status.is_gap else _YELLOW if status.is_remarkable else _GREEN
+            cells.append(self.paint(word, style) + " " * (self._cell - len(word)))
+        return "".join(cells)

@@ -1,0 +1,205 @@
+"""Reads every library of the inputs: unpack once, then judge its fatbins and trace its ops."""
+
+import mmap
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import count
+from pathlib import Path, PurePosixPath
+from typing import TypeVar
+
+from archwheel.binary import limits
+from archwheel.binary.buffer import Buffer, FormatError
+from archwheel.binary.elf import Elf
+from archwheel.binary.fatbin import Fatbin, fatbins_of_file, find_fatbins
+from archwheel.binary.host import HostNeeds, host_needs, unbound_imports
+from archwheel.binary.trace.results import LibraryTrace
+from archwheel.verify.inputs import Input, Member, reading
+from archwheel.verify.kernels import FatbinFindings, Question, judge_fatbin
+from archwheel.verify.library import Library
+from archwheel.verify.workers import Workers
+
+# Called with the fraction done and the file in hand.
+Progress = Callable[[float, str], None]
+
+T = TypeVar("T")
+
+_BATCH_BYTES = 48 * limits.MIB
+# Below this, starting processes costs more than they save.
+_WORTH_SHARING_BYTES = 16 * limits.MIB
+
+
+@dataclass(frozen=True)
+class _Opened:
+    file: Path
+    needs: HostNeeds
+    unbound_imports: list[str]
+    fatbins: list[Fatbin]
+
+
+def scan(
+    questions: Sequence[tuple[Input, Question]], *, ops: bool, jobs: int, progress: Progress | None
+) -> list[list[Library]]:
+    """The libraries of each input, in order."""
+    members = [each for found, _ in questions for each in found.libraries + found.loose_images]
+    total = sum(member.size for member in members)
+    with (
+        tempfile.TemporaryDirectory(prefix="archwheel-") as scratch,
+        Workers(jobs if total >= _WORTH_SHARING_BYTES else 1) as workers,
+    ):
+        scanner = _Scanner(workers, Path(scratch), ops, total, progress)
+        scanned = [scanner.plan(found, question) for found, question in questions]
+        scanner.run()
+    for libraries in scanned:
+        for library in libraries:
+            library.add_up()
+    return scanned
+
+
+class _Scanner:
+    def __init__(
+        self, workers: Workers, scratch: Path, ops: bool, total: int, progress: Progress | None
+    ) -> None:
+        self._workers, self._ops, self._progress = workers, ops, progress
+        self._scratch_files = (scratch / str(number) for number in count())
+        self._starts: list[tuple[int, Callable[[], None]]] = []
+        self._total, self._done = max(total, 1), 0.0
+
+    def plan(self, found: Input, question: Question) -> list[Library]:
+        libraries = [Library(member.path) for member in found.libraries]
+        for library, member in zip(libraries, found.libraries, strict=True):
+            asked = question._replace(every_image=member.path in found.manifests)
+            start = partial(self._start_library, found.name, member, library, asked)
+            self._starts.append((member.size, start))
+        if found.loose_images:
+            libraries.append(loose := Library(_loose_name(found.loose_images)))
+            for batch in _batches(found.loose_images, lambda member: member.size):
+                start = partial(self._start_loose, found.name, batch, loose, question)
+                self._starts.append((0, start))
+        return libraries
+
+    def run(self) -> None:
+        # Largest first, so that no worker is left with it at the end. Each waits for a free
+        # worker, so that few are on disk at once.
+        for _, start in sorted(self._starts, key=lambda each: -each[0]):
+            self._workers.wait_for_room()
+            start()
+        self._workers.wait_for_all()
+
+    def _advance(self, share: float, path: str) -> None:
+        self._done += share
+        if self._progress:
+            self._progress(min(self._done / self._total, 1.0), path)
+
+    def _start_library(
+        self, origin: str, member: Member, library: Library, question: Question
+    ) -> None:
+        scratch = next(self._scratch_files)
+        half = member.size / 2
+        tasks_left = 0
+
+        def finished(share: float) -> None:
+            nonlocal tasks_left
+            tasks_left -= 1
+            if tasks_left == 0:
+                scratch.unlink(missing_ok=True)
+            self._advance(share, member.path)
+
+        def traced(share: float, trace: LibraryTrace) -> None:
+            library.trace = trace
+            finished(share)
+
+        def judged(share: float, findings: list[FatbinFindings]) -> None:
+            library.findings += findings
+            finished(share)
+
+        def opened(result: _Opened) -> None:
+            nonlocal tasks_left
+            library.needs, library.unbound_imports = result.needs, result.unbound_imports
+            library.count_bytes(result.fatbins)
+            batches = list(_batches(result.fatbins, lambda fatbin: fatbin.unpacked_size))
+            tasks = len(batches) + self._ops
+            share, tasks_left = half / max(tasks, 1), tasks + 1
+            if self._ops:
+                tracing = partial(_trace, origin, member, result.file)
+                self._workers.submit(tracing, partial(traced, share))
+            for batch in batches:
+                judging = partial(_judge, result.file, batch, question)
+                self._workers.submit(judging, partial(judged, share))
+            finished(half if tasks else 2 * half)
+
+        self._advance(0, member.path)
+        self._workers.submit(partial(_open, origin, member, scratch, question), opened)
+
+    def _start_loose(
+        self, origin: str, members: list[Member], library: Library, question: Question
+    ) -> None:
+        def judged(results: list[tuple[Fatbin, FatbinFindings]]) -> None:
+            library.count_bytes(fatbin for fatbin, _ in results)
+            library.findings += (findings for _, findings in results)
+            self._advance(sum(member.size for member in members), members[-1].path)
+
+        self._workers.submit(partial(_judge_loose, origin, members, question), judged)
+
+
+def _batches(items: Sequence[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    batch: list[T] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if size >= _BATCH_BYTES:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _loose_name(members: Sequence[Member]) -> str:
+    if len(members) == 1:
+        return members[0].path
+    folder = os.path.commonpath([member.path.lstrip("/") for member in members])
+    return str(PurePosixPath(folder, "(cubin and fatbin files)"))
+
+
+def _mapped(file: Path) -> Buffer:
+    with file.open("rb") as handle:
+        try:
+            return mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ)
+        except ValueError as error:
+            raise FormatError("it is empty") from error
+
+
+def _open(origin: str, member: Member, scratch: Path, question: Question) -> _Opened:
+    with reading(origin, member):
+        file = member.on_disk(scratch)
+        elf = Elf(_mapped(file))
+        imports = unbound_imports(elf) if question.every_image else []
+        return _Opened(file, host_needs(elf), imports, find_fatbins(elf))
+
+
+def _judge(file: Path, fatbins: list[Fatbin], question: Question) -> list[FatbinFindings]:
+    data = _mapped(file)
+    return [judge_fatbin(data, fatbin, question) for fatbin in fatbins]
+
+
+def _trace(origin: str, member: Member, file: Path) -> LibraryTrace:
+    # The disassemblers take longer to import than a small wheel takes to read without them.
+    from archwheel.binary.trace import trace_library
+
+    with reading(origin, member):
+        return trace_library(Elf(_mapped(file)))
+
+
+def _judge_loose(
+    origin: str, members: list[Member], question: Question
+) -> list[tuple[Fatbin, FatbinFindings]]:
+    results = []
+    for member in members:
+        with reading(origin, member):
+            data = member.read(limits.MAX_IMAGE_BYTES)
+            for fatbin in fatbins_of_file(data):
+                results.append((fatbin, judge_fatbin(data, fatbin, question)))
+    return results

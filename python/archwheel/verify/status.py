@@ -1,0 +1,78 @@
+"""The statuses of kernels and ops, and how the first add up to the second."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from enum import StrEnum
+from typing import NamedTuple
+
+
+class Status(StrEnum):
+    """From worst to best."""
+
+    UNKNOWN = "unknown"
+    MISSING = "missing"
+    STUB = "stub"
+    PARTIAL = "partial"
+    FALLBACK = "fallback"
+    PTX = "ptx"
+    NATIVE = "native"
+    HOST = "host"
+
+    @property
+    def rank(self) -> int:
+        return _RANKS[self]
+
+    @property
+    def is_gap(self) -> bool:
+        return self in (Status.UNKNOWN, Status.MISSING, Status.STUB)
+
+    @property
+    def is_remarkable(self) -> bool:
+        return self not in (Status.NATIVE, Status.HOST)
+
+
+_RANKS = {status: rank for rank, status in enumerate(Status)}
+
+MEANINGS = {
+    Status.UNKNOWN: "could not be read or traced",
+    Status.MISSING: "no code for this GPU",
+    Status.STUB: "its code for this GPU does nothing",
+    Status.PARTIAL: "some of its kernels run; host code picks among them",
+    Status.FALLBACK: "no kernel, as declared at build time",
+    Status.PTX: "compiled by the driver on first use",
+    Status.NATIVE: "machine code for this GPU",
+    Status.HOST: "launches no kernel of its own",
+}
+
+
+class Verdict(NamedTuple):
+    """One thing on one SM. For an op or a library, `kernel` is one that the reason is true of."""
+
+    status: Status
+    reason: str = ""
+    kernel: str | None = None
+
+
+def worst(verdicts: Iterable[Verdict]) -> Verdict:
+    return min(verdicts, key=lambda verdict: verdict.status.rank)
+
+
+def best(verdicts: Iterable[Verdict]) -> Verdict:
+    return max(verdicts, key=lambda verdict: verdict.status.rank)
+
+
+def combine(kernels: Mapping[str, Verdict]) -> Verdict:
+    """The verdict on an op or a library, from those on its kernels."""
+    if not kernels:
+        return Verdict(Status.HOST)
+    lowest = worst(kernels.values()).status
+    if lowest is Status.NATIVE:
+        return Verdict(lowest)
+    alike = Counter(verdict for verdict in kernels.values() if verdict.status is lowest)
+    typical = max(sorted(alike), key=alike.__getitem__)
+    example = min(name for name, verdict in kernels.items() if verdict == typical)
+    gaps = sum(verdict.status.is_gap for verdict in kernels.values())
+    if lowest is Status.UNKNOWN or gaps in (0, len(kernels)):
+        return Verdict(lowest, typical.reason, example)
+    reason = f"{gaps:,} of {len(kernels):,} kernels cannot run; typically, {typical.reason}"
+    return Verdict(Status.PARTIAL, reason, example)
