@@ -29,7 +29,7 @@ if "archwheel::fused_a_gemm" in compiled:
     try:
         torch.ops.archwheel.fused_a_gemm.default.redispatch(cuda, x, weight, x.clone(), "sm80")
     except (ValueError, RuntimeError) as error:
-        assert "CUDA" in str(error) and "x" in str(error).split(), error
+        assert "`x` must be on a CUDA device" in str(error), error
     else:
         raise AssertionError("the library accepted CPU tensors")
 
