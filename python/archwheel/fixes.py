@@ -18,6 +18,7 @@ from archwheel.arch.sm import Sm, sm_table
 from archwheel.errors import InputError
 from archwheel.index_url import INDEX_VARIABLE, known_index, without_credentials
 from archwheel.installers import Installer, assumed_installer, find_installer
+from archwheel.kernel_table import kernel_table
 from archwheel.local_version import LocalVersion, slice_name
 from archwheel.stacks import Stack, find_stack, published_stack
 
@@ -69,7 +70,10 @@ def build_command(
     )
     build = ["nox", "-s", "build", "--", "--arch", _arch_list(sms)]
     build += [] if stack == find_stack() else ["--stack", stack.name]
-    label = LocalVersion(stack.name, slice_name(sms))
+    label = str(LocalVersion(stack.name, slice_name(sms)))
+    if without_kernels(sms):
+        build.append("--allow-fallback")
+        label += ".x*"
     wheel = f"dist/archwheel-{__version__}+{label}-*_{platform.machine()}.whl"
     installer = _installer()
     options = installer.reinstall("archwheel") if reinstall else []
@@ -77,6 +81,12 @@ def build_command(
         options = [torch_pin(stack.torch)]
     install = shlex.join([*installer.install, *options])
     return f"{shlex.join(build)} && {install} {wheel}  # in archwheel's source folder"
+
+
+def without_kernels(sms: Iterable[Sm]) -> list[Sm]:
+    """Those on which some op has no kernel, whatever a wheel is built for."""
+    ops = kernel_table().values()
+    return [sm for sm in sms if not all(op.variants_for(sm) for op in ops)]
 
 
 def compiles(stack: Stack, sms: Iterable[Sm]) -> bool:
@@ -101,13 +111,14 @@ def torch_pin(release: str) -> str:
 
 def assembler_fix(variable: str, sm: Sm) -> str:
     """Gives Triton a ptxas that knows `sm`. Triton itself stays at the version that torch pins."""
-    stack = next((s for s in map(find_stack, ("default", "newest")) if compiles(s, [sm])), None)
-    pins = stack.pypi if stack else ()
-    compiler = next((p for p in pins if p.startswith("nvidia-cuda-nvcc")), "nvidia-cuda-nvcc")
+    stack = find_stack("default" if compiles(find_stack(), [sm]) else "newest")
+    compiler = "nvidia-cuda-nvcc"
+    if compiles(stack, [sm]):
+        compiler = next(pin for pin in stack.pypi if pin.startswith(compiler))
     # In a folder of its own, since its dependencies would replace torch's CUDA libraries.
     install = shlex.join([*_installer().install, "--no-deps", "--upgrade", compiler])
-    ptxas = f"$(echo {_ASSEMBLER_FOLDER}/nvidia/cu*/bin/ptxas)"
-    return f'{install} --target {_ASSEMBLER_FOLDER} && export {variable}="{ptxas}"'
+    ptxas = f"{_ASSEMBLER_FOLDER}/nvidia/cu{stack.cuda[0]}/bin/ptxas"
+    return f"{install} --target {_ASSEMBLER_FOLDER} && export {variable}={ptxas}"
 
 
 def archwheel_command() -> str:

@@ -25,7 +25,7 @@ class Installer:
 def find_installer(name: str | None = None) -> Installer | None:
     """By default the one that installed archwheel, whose settings are known to work here."""
     python = sys.executable
-    commands = {}
+    commands: dict[str, tuple[str, ...]] = {}
     if find_spec("pip"):
         commands["pip"] = (python, "-m", "pip", "install")
     if shutil.which("uv") or find_spec("uv"):

@@ -1,0 +1,1 @@
+"""This machine against what is installed. Never imports torch or Triton itself."""

@@ -1,0 +1,181 @@
+"""A diagnosis as one screen of text, or as JSON."""
+
+import json
+import platform
+import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import asdict
+
+from archwheel import __version__
+from archwheel.arch.image import Image, choose_image
+from archwheel.arch.sm import Sm
+from archwheel.dispatch.support import Support
+from archwheel.doctor.diagnosis import Diagnosis
+from archwheel.doctor.facts import Facts
+
+FORMAT_VERSION = 1
+
+
+def to_text(diagnosis: Diagnosis) -> str:
+    facts = diagnosis.facts
+    lines = []
+    for label, values in {
+        "GPUs": _gpu_lines(facts),
+        "Driver": [_driver_line(facts)],
+        "Python": [f"{platform.python_version()} on {platform.machine()}, in {sys.prefix}"],
+        "torch": _torch_lines(facts),
+        "Wheel": [_wheel_line(facts)],
+        "Triton": _triton_lines(facts),
+    }.items():
+        lines += [f"{'' if row else label:8}{value}" for row, value in enumerate(values)]
+    if diagnosis.supports:
+        lines += ["", "Back ends" if facts.torch else "Back ends, once torch works"]
+        lines += _support_lines(diagnosis)
+    if diagnosis.notes:
+        lines += ["", *diagnosis.notes]
+
+    messages_by_fix = defaultdict(list)
+    for problem in diagnosis.problems:
+        messages_by_fix[problem.fix].append(problem.message)
+    for fix, messages in messages_by_fix.items():
+        lines += ["", *(f"Problem: {message}" for message in messages), f"    Fix: {fix}"]
+    if diagnosis.ok:
+        lines += ["", "No problems."]
+    return "\n".join(map(_one_plain_line, lines))
+
+
+def to_json(diagnosis: Diagnosis) -> str:
+    facts = diagnosis.facts
+    local, torch, manifest = facts.local, facts.torch, facts.manifest
+    document = {
+        "schema": FORMAT_VERSION,
+        "ok": diagnosis.ok,
+        "targets": [str(sm) for sm in facts.sms],
+        "gpus": [{"index": gpu.index, "name": gpu.name, "sm": str(gpu.sm)} for gpu in local.gpus],
+        "driver": {
+            "version": local.driver,
+            "cuda": _driver_cuda(facts),
+            "no_gpu_because": local.absent_because,
+        },
+        "torch": {
+            "version": torch and torch.version,
+            "cuda": torch and torch.cuda,
+            "error": facts.torch_error,
+            "images": {str(sm): _text(_torch_image(facts, sm)) for sm in facts.sms},
+        },
+        "wheel": {
+            "version": manifest.version if manifest else __version__,
+            "cuda": manifest and manifest.stack.cuda,
+            "targets": [str(sm) for sm in manifest.targets] if manifest else [],
+            "error": facts.load_error,
+        },
+        "triton": {
+            str(sm): {
+                "ok": verdict.rejection is None,
+                "version": verdict.assembler and verdict.assembler.triton_version,
+                "ptxas": verdict.assembler and verdict.assembler.path,
+                "ptxas_version": verdict.assembler and verdict.assembler.version,
+                "reason": verdict.rejection and verdict.rejection.reason,
+            }
+            for sm, verdict in facts.triton.items()
+        },
+        "ops": [
+            {
+                "name": support.op,
+                "sm": str(support.sm),
+                "backend": support.backend if torch else None,
+                "variant": support.variant,
+                "image": _text(support.image),
+                "rejected": [
+                    {"backend": each.backend, "cause": each.cause, "reason": each.reason}
+                    for each in support.rejected
+                ],
+            }
+            for support in diagnosis.supports
+        ],
+        "problems": [asdict(problem) for problem in diagnosis.problems],
+        "notes": diagnosis.notes,
+    }
+    return json.dumps(document, indent=1)
+
+
+def _gpu_lines(facts: Facts) -> list[str]:
+    if facts.named:
+        return [f"SM {', '.join(map(str, facts.sms))} (from --arch)"]
+    alike = defaultdict(list)
+    for gpu in facts.local.gpus:
+        alike[f"{gpu.name}, SM {gpu.sm}"].append(str(gpu.index))
+    lines = [f"{','.join(indexes)}: {card}" for card, indexes in alike.items()]
+    return lines or [f"none: {facts.local.absent_because}"]
+
+
+def _driver_cuda(facts: Facts) -> str | None:
+    return ".".join(map(str, facts.local.driver_cuda or ())) or None
+
+
+def _driver_line(facts: Facts) -> str:
+    driver = facts.local.driver
+    return f"{driver}, which knows CUDA {_driver_cuda(facts)}" if driver else "none"
+
+
+def _torch_image(facts: Facts, sm: Sm) -> Image | None:
+    return choose_image(facts.torch.images, sm) if facts.torch else None
+
+
+def _torch_lines(facts: Facts) -> list[str]:
+    torch = facts.torch
+    if torch is None:
+        return ["cannot be imported" if facts.torch_error else "not installed"]
+    lines = [f"{torch.version}, " + (f"CUDA {torch.cuda}" if torch.cuda else "without CUDA")]
+    if torch.images and facts.sms:
+        each = (f"{_torch_image(facts, sm) or 'none'} on {sm}" for sm in facts.sms)
+        lines.append(f"its own kernels: {', '.join(each)}")
+    return lines
+
+
+def _wheel_line(facts: Facts) -> str:
+    manifest = facts.manifest
+    if manifest is None:
+        return f"{__version__}, " + ("unreadable" if facts.load_error else "the tools alone")
+    return (
+        f"{manifest.version}, for SM {', '.join(map(str, manifest.targets))}, "
+        f"CUDA {manifest.stack.cuda}, torch {manifest.stack.min_torch} or later"
+    )
+
+
+def _triton_lines(facts: Facts) -> list[str]:
+    if not facts.triton_installed:
+        return ["not installed"]
+    alike = defaultdict(list)
+    for sm, verdict in facts.triton.items():
+        if tool := verdict.assembler:
+            knows = "does not know" if verdict.rejection else "knows"
+            alike[f"{tool.triton_version}, whose ptxas {tool.version} {knows}"].append(str(sm))
+        else:
+            alike["broken, on"].append(str(sm))
+    return [f"{text} SM {', '.join(sms)}" for text, sms in alike.items()] or ["installed"]
+
+
+def _support_lines(diagnosis: Diagnosis) -> Iterator[str]:
+    width = max(len(support.op) for support in diagnosis.supports)
+    for support in diagnosis.supports:
+        head = f"  {support.sm!s:5} {support.op:{width}}  {support.backend:9}  "
+        for row, reason in enumerate(_reasons(support)):
+            yield (" " * len(head) if row else head) + reason
+
+
+def _reasons(support: Support) -> list[str]:
+    if image := support.image:
+        how = "compiled by the driver from" if image.ptx else "native"
+        return [f"variant {support.variant}, {how} {image}"]
+    return [f"not {each.backend}: {each.reason}" for each in support.rejected]
+
+
+def _text(image: Image | None) -> str | None:
+    return str(image) if image else None
+
+
+def _one_plain_line(line: str) -> str:
+    """Error texts come from other packages, and may hold line breaks and escape codes."""
+    return "".join(each if each.isprintable() else " " for each in line).rstrip()

@@ -1,0 +1,1 @@
+"""Writing an index, and choosing and installing from one."""
