@@ -60,6 +60,11 @@ class Graph:
         real = [address if 0 <= address < 2 * IMPORTS else 0 for address in addresses]
         return [int(node) for node in self.nodes_of(np.array(real, np.int64))]
 
+    def nodes_used(self, references: References) -> Addresses:
+        _, targets, uses = references
+        is_word = (uses >= Use.READ) & within(self.layout.data, targets)
+        return np.where(is_word, targets & -8 | _WORD, self.nodes_of(targets))
+
     def users(self, chosen: np.ndarray) -> list[int]:
         """The functions that make the chosen `references`."""
         return [int(node) for node in np.unique(self.nodes_of(self.references.sites[chosen]))]
@@ -146,14 +151,13 @@ class Graph:
         return nodes
 
     def _link(self) -> dict[int, list[int]]:
-        sites, targets, uses = self.references
         in_data = within(self.layout.data, self._slots)
         slots, values = self._slots[in_data], self._values[in_data]
         words = slots & -8 | _WORD
-        is_word = (uses == Use.ACCESS) & within(self.layout.data, targets)
-        used = np.where(is_word, targets & -8 | _WORD, self.nodes_of(targets))
-        sources = np.concatenate([self.nodes_of(sites), self.nodes_of(slots), words])
-        ends = np.concatenate([used, words, self.nodes_of(values)])
+        sources = np.concatenate(
+            [self.nodes_of(self.references.sites), self.nodes_of(slots), words]
+        )
+        ends = np.concatenate([self.nodes_used(self.references), words, self.nodes_of(values)])
         order = np.lexsort((ends, sources))
         sources, ends = sources[order], ends[order]
         repeated = np.append(False, (sources[1:] == sources[:-1]) & (ends[1:] == ends[:-1]))

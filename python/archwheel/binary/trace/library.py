@@ -91,7 +91,7 @@ def _trace(layout: Layout, imports: dict[int, str]) -> LibraryTrace:
     exports = dict(zip(layout.exports, exported, strict=True))
     entries = set().union(*ops.values()) or set(exports.values())
     indirect.link_stored_pointers(graph, memory, reachable(graph.edges, entries))
-    problems = indirect.doubtful_ops(graph, kernels.keys(), ops, registered.schemas)
+    problems = indirect.doubtful_ops(graph, kernels.keys(), ops, registered)
     problems |= {name: e.problem for name, e in registered.implementations.items() if e.problem}
 
     edges = _leading_edges(graph, kernels.keys() | imports.keys() | op_names.keys())

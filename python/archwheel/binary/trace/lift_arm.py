@@ -6,7 +6,7 @@ Capstone's text is parsed because its detailed operands are some twenty times sl
 import re
 from functools import lru_cache
 
-import capstone  # type: ignore[import-untyped]
+import capstone
 
 from archwheel.binary.trace.steps import (
     FLAGS,
@@ -117,8 +117,9 @@ def _translate(name: str, text: str, operands: list[str]) -> list[Step] | None:
         return [move(lane, 0) for lane in _lanes(first)]
     if name == "dup" and first.endswith(".2d"):
         return [move(lane, _operand(operands[1])) for lane in _lanes(first)]
-    if name == "sxtw":
-        return [Compute(_name(first), "extend", _operand(operands[1]), 32)]
+    if name[:-1] in ("sxt", "uxt"):
+        steps, value = _shifted([operands[1], name])
+        return [*steps, move(_name(first), value, _size(first))]
     if name == "csel":
         condition = _SYNONYMS.get(operands[3], operands[3])
         return [Select(_name(first), condition, _operand(operands[1]), _operand(operands[2]))]

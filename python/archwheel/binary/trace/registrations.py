@@ -1,8 +1,9 @@
 """The ops that a library registers with torch, and the functions that implement them."""
 
 import re
-from collections.abc import Collection, Iterator
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Set
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,8 @@ from archwheel.binary.trace.evaluate.memory import Memory, Value, heap_block
 from archwheel.binary.trace.evaluate.runtime import Runtime
 from archwheel.binary.trace.graph import Graph
 from archwheel.binary.trace.layout import holds
+from archwheel.binary.trace.reach import reachable
+from archwheel.binary.trace.scan.references import Use
 
 _STABLE_IMPL = "(aoti_)?torch_library_impl$"
 _CLASSIC_IMPL = "_ZNR?5torch7Library5_implE"
@@ -23,6 +26,7 @@ IMPLEMENTS_OP = re.compile(
 _STABLE_DEF, _CLASSIC_DEF = r"(aoti_)?torch_library_def\w*$", "_ZNR?5torch7Library4_defE"
 REGISTERS_OP = re.compile("|".join([IMPLEMENTS_OP.pattern, _STABLE_DEF, _CLASSIC_DEF]))
 
+_OPENS_LIBRARY = re.compile("aoti_torch_library_init_|_ZN5torch7LibraryC")
 _OP_NAME = re.compile(r"\s*(?:(\w+)::)?(\w+(?:\.\w+)?)\s*(?:\(|$)")
 # c10::DispatchKey::Meta is 65 in torch 2.11, and moves by one or two between releases. The keys
 # around it belong to back ends that are not CUDA either.
@@ -47,6 +51,8 @@ class Implementation:
 @dataclass
 class Registrations:
     schemas: dict[str, str] = field(default_factory=dict)
+    # All that leads to a registration.
+    start_up: Set[int] = frozenset()
     implementations: dict[str, Implementation] = field(default_factory=dict)
 
 
@@ -64,7 +70,8 @@ def find_registrations(graph: Graph, memory: Memory, also: Collection[int]) -> R
     registrars = [at for at, name in layout.imports.items() if REGISTERS_OP.match(name)]
     leading = graph.leading_to(registrars)
     torch, runtime = _Torch(graph, memory), Runtime(memory)
-    essential = leading | set(also)
+    opening = [at for at, name in layout.imports.items() if _OPENS_LIBRARY.match(name)]
+    essential = leading | graph.leading_to(opening) | set(also)
     evaluator = Evaluator(
         graph, memory, lambda _, name: torch.model_for(name) or runtime.model_for(name), essential
     )
@@ -73,20 +80,37 @@ def find_registrations(graph: Graph, memory: Memory, also: Collection[int]) -> R
             evaluator.run(initializer)
 
     # Others register when Python imports the module, or when it calls an exported function.
-    implementing = [at for at in registrars if IMPLEMENTS_OP.match(layout.imports[at])]
-    callers = set(graph.users(np.isin(graph.references.targets, implementing)))
-    missed = graph.leading_to(callers - torch.callers)
+    calls = _calls_toward(
+        graph, [at for at in registrars if IMPLEMENTS_OP.match(layout.imports[at])]
+    )
+    missed = graph.leading_to(map(graph.function_at, calls - evaluator.visited))
     for name, span in layout.exports.items():
         if span.start in missed and not name.startswith("_Z"):
             evaluator.run(span.start)
 
-    live = {*layout.initializers, *(span.start for span in layout.exports.values())}
-    for function in sorted(callers - torch.callers):
-        if live & graph.leading_to([function]):
-            torch.lose(function, "the code that registers it could not be followed")
+    # No op may go missing in silence: any such call that was not seen stands for one.
+    live = reachable(
+        graph.edges, [*layout.initializers, *(s.start for s in layout.exports.values())]
+    )
+    for site in sorted(calls - evaluator.visited):
+        if graph.function_at(site) in live:
+            torch.lose(site, "the code that registers it could not be followed")
     if evaluator.cut_short and registrars:
         torch.lose(0, "the library's start-up code is too long to follow")
-    return torch.found
+    return replace(torch.found, start_up=leading)
+
+
+def _calls_toward(graph: Graph, registrars: list[int]) -> set[int]:
+    """Every call that leads to a registrar by direct calls alone."""
+    sites, targets, uses = graph.references
+    callable_ = (uses == Use.BRANCH) & np.isin(targets, graph.functions)
+    chosen = callable_ & np.isin(targets, list(graph.leading_to(registrars)))
+    chosen |= np.isin(targets, registrars)
+    calls = defaultdict(list)
+    for site, target in zip(sites[chosen].tolist(), targets[chosen].tolist(), strict=True):
+        calls[target].append(site)
+    callers = {target: [*map(graph.function_at, each)] for target, each in calls.items()}
+    return {site for target in reachable(callers, registrars) for site in calls.get(target, ())}
 
 
 class _Torch:
@@ -98,8 +122,6 @@ class _Torch:
         self._notes: dict[str | None, int] = {}
         self._noted: list[str | None] = []
         self.found = Registrations()
-        # The functions that have been seen to register an implementation.
-        self.callers: set[int] = set()
         self._models: dict[str, Model] = {
             "aoti_torch_library_init_impl$": self._open_stable_impl,
             "aoti_torch_library_init_(def|fragment)$": self._open_stable,
@@ -111,8 +133,10 @@ class _Torch:
             _CLASSIC_DEF_WITH_IMPL: self._define_and_implement_classic,
             _CLASSIC_DEF: self._define_classic,
             _LEGACY_IMPL: self._implement_legacy,
-            # Slow to follow, and no function's address comes of it.
-            r"_ZN3c106detail\w*infer\w*Schema|_ZN3c1014FunctionSchemaD": self._skip,
+            r"_ZN3c106detail\d+infer\w*Schema": lambda call: self._unknown_result(call, 8),
+            r"_ZN3c106detail12infer_schema20make_": lambda c: self._unknown_result(
+                c, _SCHEMA_BYTES
+            ),
         }
 
     def model_for(self, name: str) -> Model | None:
@@ -122,10 +146,9 @@ class _Torch:
         name = f"<op registered at {address:#x}>" if address else "<further ops>"
         self.found.implementations[name] = Implementation(problem=reason)
 
-    def _skip(self, call: CallSite) -> Value:
-        if "infer" in call.name:
-            self._memory.store(call.result_address, None)
-        return None
+    def _unknown_result(self, call: CallSite, size: int) -> Value:
+        self._memory.store(call.result_address, None, size)
+        return call.result_address
 
     def _open_stable(self, call: CallSite) -> Value:
         return self._open_handle(call, call.arguments[3], shapes_only=False)
@@ -157,8 +180,8 @@ class _Torch:
 
     def _parse_schema(self, call: CallSite) -> Value:
         self._note(call, self._memory.text(self._memory.load(call.arguments_after_result[0])))
-        self._memory.store(call.result_address, None, _SCHEMA_BYTES)
-        return call.result_address
+        # A schema or a name is a variant, whose index follows.
+        return self._unknown_result(call, _SCHEMA_BYTES + 8 * ("OrName" in call.name))
 
     def _define_classic(self, call: CallSite) -> Value:
         self._define(call, self._last_schema(call))
@@ -232,7 +255,6 @@ class _Torch:
     def _implement(
         self, call: CallSite, text: str | None, roots: list[Value], shapes_only: bool = False
     ) -> None:
-        self.callers.add(self._graph.function_at(call.address))
         name = self._qualified(call, text)
         self._note(call, f"implemented {name}")
         if name is None:

@@ -8,6 +8,7 @@ _PLATFORM_SYMBOL = re.compile(
       | torch_ | THP | dl(open|sym|addr|close|error|info)$
       | (cu|cuda|cublas|cudnn|cufft|curand|cusolver|cusparse)[A-Z]
       | (nccl|nvjpeg|nvml|nvrtc|nvJitLink|nvtx)[A-Z]
+      | _Z(n[wa]|d[la]) | __cxa_ | __gxx_ | __dynamic_cast | _Unwind_ | _ZN?K?9__gnu_cxx
       | _Z(T[VISHW]|GV)?Z?N?K?[RO]?(2at|3c10|5torch|6caffe2|8pybind11|4c10d|S[tabsiod])""",
     re.VERBOSE,
 )

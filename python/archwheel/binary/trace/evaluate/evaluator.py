@@ -4,22 +4,33 @@ Nothing is executed: values are worked out from the disassembly, and are unknown
 depend on anything outside the file. At a branch on an unknown value both ways are followed.
 """
 
+from collections import Counter
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from archwheel.binary import elf
 from archwheel.binary.trace import lift_arm, lift_x86, steps, symbols
-from archwheel.binary.trace.evaluate.memory import ALL_BITS, STACK, Changes, Memory, Value
+from archwheel.binary.trace.evaluate.memory import (
+    ALL_BITS,
+    STACK,
+    Changes,
+    Memory,
+    Value,
+    is_on_stack,
+)
 from archwheel.binary.trace.evaluate.values import compute, judge
 from archwheel.binary.trace.graph import Graph
 from archwheel.binary.trace.layout import holds
 
 Registers: TypeAlias = dict[str, Value]
+# How often a function has come to each branch, with the same progress.
+_Visits: TypeAlias = Counter[tuple[int, Value, Value]]
 
 _LONGEST_INSTRUCTION = 15
 _MAX_DEPTH = 64
+# A loop that goes round this often with no progress is taken to have an unknown bound.
+_LONGEST_LOOP, _FORKED = 512, 1 << 30
 # A helper that takes more instructions than this is skipped, as an import would be.
 _HELPER_INSTRUCTIONS = 20_000
 # All that one evaluator may spend, so that its time is linear in the size of the code.
@@ -105,29 +116,29 @@ class Evaluator:
         code_bytes = sum(end - start for start, end in layout.code)
         self._allowance = _FREE_INSTRUCTIONS + int(_INSTRUCTIONS_PER_BYTE * code_bytes)
         self._spent = 0
+        self._stack: list[int] = []
+        self._too_long: set[int] = set()
         self.cut_short = False
+        # The calls and jumps that some path has come to.
+        self.visited: set[int] = set()
 
     def run(self, function: int) -> None:
         try:
-            self._explore(function, {self._convention.stack: STACK}, 0, self._allowance)
+            self._explore(function, {self._convention.stack: STACK}, self._allowance)
         except _GaveUpError:
             self.cut_short = True
 
-    def _explore(
-        self, start: int, registers: Registers, depth: int, limit: int
-    ) -> Registers | None:
+    def _explore(self, start: int, registers: Registers, limit: int) -> Registers | None:
         """Follow a function along every path. Returns what those that return have in common."""
-        if depth > _MAX_DEPTH:
-            raise _GaveUpError
         memory = self._memory
         entry = memory.checkpoint()
         pending = [(start, registers, entry)]
-        forks: set[tuple[int, Value, Value]] = set()
+        visits: _Visits = Counter()
         outcomes: list[tuple[Registers, Changes]] = []
         while pending:
             address, registers, checkpoint = pending.pop()
             memory.roll_back(checkpoint)
-            returned = self._follow(address, registers, pending, forks, depth, limit)
+            returned = self._follow(address, registers, pending, visits, limit)
             if returned is not None:
                 if not pending and not outcomes:
                     return returned
@@ -148,8 +159,7 @@ class Evaluator:
         address: int,
         registers: Registers,
         pending: list[tuple[int, Registers, int]],
-        forks: set[tuple[int, Value, Value]],
-        depth: int,
+        visits: _Visits,
         limit: int,
     ) -> Registers | None:
         """One path, until it returns, dies or comes to a fork that has been taken already."""
@@ -191,27 +201,29 @@ class Evaluator:
                         options = value(step.if_false), value(step.if_true)
                         registers[step.result] = None if chosen is None else options[chosen]
                     case steps.Branch():
+                        self.visited.add(site)
                         taken = _holds(step.condition, registers, step.tested)
-                        if taken is None:
-                            fork = site, registers.get(_LAST_FUNCTION), registers.get(NOTE)
-                            if fork in forks:
+                        visit = site, registers.get(_LAST_FUNCTION), registers.get(NOTE)
+                        visits[visit] += 1
+                        if taken is None or visits[visit] > _LONGEST_LOOP:
+                            if visits[visit] > _FORKED:
                                 return None
-                            forks.add(fork)
+                            visits[visit] = _FORKED
                             pending.append((step.target, dict(registers), memory.checkpoint()))
                         elif taken:
                             address, end = step.target, self._graph.function_end(step.target)
                     case steps.Jump():
+                        self.visited.add(site)
                         target = value(step.target)
                         if self._is_tail_call(site, target):
-                            returns = self._call(site, target, registers, depth, limit, pushed=0)
+                            returns = self._call(site, target, registers, limit, pushed=0)
                             return registers if returns else None
                         assert target is not None
                         address, end = target, self._graph.function_end(target)
                     case steps.Call():
+                        self.visited.add(site)
                         pushed = self._convention.pushed_by_call
-                        if not self._call(
-                            site, value(step.target), registers, depth, limit, pushed
-                        ):
+                        if not self._call(site, value(step.target), registers, limit, pushed):
                             return None
                     case steps.Return():
                         return registers
@@ -226,7 +238,7 @@ class Evaluator:
         return is_start and self._callee(target)[1] is not None
 
     def _call(
-        self, site: int, target: Value, registers: Registers, depth: int, limit: int, pushed: int
+        self, site: int, target: Value, registers: Registers, limit: int, pushed: int
     ) -> bool:
         """Update the registers as the call would. False if it does not return."""
         convention = self._convention
@@ -234,34 +246,56 @@ class Evaluator:
         name = self._names.get(callee, "")
         if symbols.NEVER_RETURNS.match(name):
             return False
-        kept = {key: registers.get(key) for key in (*convention.preserved, _LAST_FUNCTION, NOTE)}
-        if model is None and holds(self._graph.layout.code, callee):
-            inner = registers | {convention.stack: _offset(registers[convention.stack], -pushed)}
-            is_essential = callee in self._essential
-            allowed = limit if is_essential else min(limit, self._spent + _HELPER_INSTRUCTIONS)
+        kept = {key: registers.get(key) for key in convention.preserved}
+        if model is None and self._is_worth_following(callee):
+            inner = registers | {convention.stack: _offset(kept[convention.stack], -pushed)}
             checkpoint = self._memory.checkpoint()
-            with suppress(*([] if is_essential else [_GaveUpError])):
-                returned = self._explore(callee, inner, depth + 1, allowed)
-                if returned is not None:
-                    # GCC keeps values in scratch registers that it knows a callee leaves alone.
-                    del kept[_LAST_FUNCTION], kept[NOTE]
-                    registers.update(returned | kept)
+            try:
+                returned = self._enter(callee, inner, limit)
+            except _GaveUpError:
+                if callee in self._essential or self._spent > limit:
+                    raise
+                self._too_long.add(callee)
+                self._memory.roll_back(checkpoint)
+            else:
+                self._memory.drop_frames(checkpoint, kept[convention.stack])
+                # GCC keeps values in scratch registers that it knows a callee leaves alone.
+                registers.update((returned or {}) | kept)
                 return returned is not None
-            self._memory.roll_back(checkpoint)
 
+        kept[_LAST_FUNCTION] = registers.get(_LAST_FUNCTION)
         arguments = [registers.get(register) for register in convention.arguments]
         address = registers.get(convention.result_address)
         skipped = convention.result_address in convention.arguments
-        call = CallSite(site, callee, name, arguments, address, arguments[skipped:], kept[NOTE])
+        call = CallSite(
+            site, callee, name, arguments, address, arguments[skipped:], registers.get(NOTE)
+        )
         result = (model or self._unmodelled)(call)
         registers.clear()
         registers.update(kept | {convention.result: result, NOTE: call.note})
         return True
 
+    def _is_worth_following(self, callee: int) -> bool:
+        """A recursive helper, such as a tree's destructor, would only multiply unknown paths."""
+        if not holds(self._graph.layout.code, callee):
+            return False
+        return callee in self._essential or not (callee in self._too_long or callee in self._stack)
+
+    def _enter(self, callee: int, registers: Registers, limit: int) -> Registers | None:
+        if len(self._stack) > _MAX_DEPTH:
+            raise _GaveUpError
+        if callee not in self._essential:
+            limit = min(limit, self._spent + _HELPER_INSTRUCTIONS)
+        self._stack.append(callee)
+        try:
+            return self._explore(callee, registers, limit)
+        finally:
+            self._stack.pop()
+
     def _unmodelled(self, call: CallSite) -> Value:
         """The callee may fill in a local variable, so what was there before must not be trusted."""
         for address in {call.result_address, call.arguments[0]}:
-            if address is not None and abs(address - STACK) < 1 << 32:
+            if is_on_stack(address):
                 self._memory.store(address, None)
         return None
 

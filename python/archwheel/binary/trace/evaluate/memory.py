@@ -1,6 +1,5 @@
 """What is known about memory along one path through the code."""
 
-from collections.abc import Iterator
 from typing import TypeAlias
 
 from archwheel.binary.trace.layout import IMPORTS, Layout, holds
@@ -21,6 +20,10 @@ _LONGEST_TEXT = 1 << 14
 
 def heap_block(address: Value) -> int | None:
     return address & -_BLOCK if address is not None and HEAP <= address < 5 * IMPORTS else None
+
+
+def is_on_stack(address: Value) -> bool:
+    return address is not None and abs(address - STACK) < 1 << 32
 
 
 class Memory:
@@ -97,18 +100,29 @@ class Memory:
         while len(self._undo) > checkpoint:
             address, word = self._undo.pop()
             if word is None:
-                del self._words[address]
+                self._words.pop(address, None)
             else:
                 self._words[address] = word
 
+    def drop_frames(self, checkpoint: int, stack_pointer: Value) -> None:
+        """Forget the locals of a call that has returned, so that the next cannot find them."""
+        kept = []
+        for entry in self._undo[checkpoint:]:
+            if stack_pointer and is_on_stack(entry[0]) and entry[0] < stack_pointer:
+                self._words.pop(entry[0], None)
+            else:
+                kept.append(entry)
+        self._undo[checkpoint:] = kept
+
     def changes_since(self, checkpoint: int) -> Changes:
-        return {address: self._words[address] for address, _ in self._undo[checkpoint:]}
+        return {at: self._words.get(at, _UNKNOWN) for at, _ in self._undo[checkpoint:]}
 
     def apply_common(self, outcomes: list[Changes]) -> None:
         """Keep what the paths that wrote a word agree on."""
         merged: Changes = {}
-        for address, word in _items(outcomes):
-            merged[address] = word if merged.get(address, word) == word else _UNKNOWN
+        for changes in outcomes:
+            for address, word in changes.items():
+                merged[address] = word if merged.get(address, word) == word else _UNKNOWN
         for address, word in merged.items():
             self._write(address, word)
 
@@ -131,8 +145,3 @@ class Memory:
                 word = (0, ALL_BITS) if holds(layout.data, address) else _UNKNOWN
             self._loaded[address] = word
         return self._loaded[address]
-
-
-def _items(outcomes: list[Changes]) -> Iterator[tuple[int, _Word]]:
-    for changes in outcomes:
-        yield from changes.items()

@@ -8,7 +8,7 @@ from archwheel.binary.trace.evaluate.memory import Memory, Value
 _LONGEST_COPY = 1 << 14
 _STRING = "_ZNK?St7__cxx1112basic_stringIcSt11char_traitsIcESaIcEE"
 # The string of the old C++ ABI is one pointer. Both kinds start with the address of their text.
-_OLD_STRING = "_ZNK?Ss"
+_OLD_STRING, _OLD_HEADER = "_ZNK?Ss", 24
 
 
 class Runtime:
@@ -17,6 +17,8 @@ class Runtime:
         models: dict[str, Model] = {
             "_Zn[wa]m|malloc$": lambda call: memory.allocate(call.arguments[0]),
             "_Zd[la]Pv|free$|__cxa_atexit$|_ZNSaIcE": lambda _: 0,
+            # Nothing reads what a destructor leaves.
+            r"_ZN\w+D[012]Ev$": lambda _: None,
             "__cxa_guard_acquire$": lambda _: 1,
             "__cxa_guard_release$": lambda call: self._set(call, 0, 1, size=1),
             "strlen$": lambda call: self._length(call.arguments[0]),
@@ -26,12 +28,14 @@ class Runtime:
             f"({_STRING}|{_OLD_STRING})C[12]E(RK|O)S(4_|s)$": self._string_from_string,
             f"({_STRING}|{_OLD_STRING})(5c_str|4data|7_M_data)Ev": self._string_text,
             f"({_STRING}|{_OLD_STRING})(4size|6length)Ev": self._string_length,
-            f"{_STRING}9_M_createE": lambda _: memory.allocate(0),
+            f"{_STRING}9_M_createE|{_OLD_STRING}4_Rep9_S_createE": lambda _: memory.allocate(0),
             f"{_STRING}13_M_local_dataEv": lambda call: _plus(call.arguments[0], 16),
-            f"{_STRING}(7_M_dataEPc|12_Alloc_hiderC)": self._set_string_text,
+            f"({_STRING}|{_OLD_STRING})(7_M_dataEPc|12_Alloc_hiderC)": self._set_string_text,
             f"{_STRING}13_M_set_lengthEm": self._set_string_length,
             f"{_STRING}11_M_capacityEm": lambda _: None,
-            f"{_STRING}13_S_copy_charsE": self._copy_range,
+            f"({_STRING}|{_OLD_STRING})13_S_copy_charsE": self._copy_range,
+            f"{_OLD_STRING}4_Rep10_M_refdataEv": lambda call: _plus(call.arguments[0], _OLD_HEADER),
+            f"{_OLD_STRING}4_Rep26_M_set_length_and_sharableEm": self._end_old_string,
         }
         self._models = list(models.values())
         self._names = re.compile("|".join(f"(?P<m{n}>{each})" for n, each in enumerate(models)))
@@ -96,6 +100,10 @@ class Runtime:
         if length is not None:
             self._memory.store(_plus(self._string_text(call), length), 0, 1)
         return self._set(call, 8, length)
+
+    def _end_old_string(self, call: CallSite) -> Value:
+        length = call.arguments[1]
+        return None if length is None else self._set(call, _OLD_HEADER + length, 0, size=1)
 
 
 def _plus(address: Value, offset: int) -> Value:

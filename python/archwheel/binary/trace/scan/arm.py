@@ -201,7 +201,8 @@ class _Piece:
                     else:
                         self._rows.append((site, value + offset, Use.ADDRESS))
                 case steps.Load(_, base, offset) | steps.Store(_, base, offset) if base == register:
-                    self._rows.append((site, value + offset, Use.ACCESS))
+                    use = Use.READ if isinstance(step, steps.Load) else Use.WRITE
+                    self._rows.append((site, value + offset, use))
                 case steps.Store(source, base, offset) if source == register and is_page:
                     for load, result in self._spill_loads(first, end).get((base, offset), ()):
                         yield load + 1, result, value, True

@@ -15,7 +15,8 @@ _PIECE_BYTES = 1 << 20
 class Use(IntEnum):
     BRANCH = 0  # calls it or jumps to it
     ADDRESS = 1  # takes its address
-    ACCESS = 2  # reads or writes the word there
+    READ = 2  # the word there
+    WRITE = 3
 
 
 class References(NamedTuple):

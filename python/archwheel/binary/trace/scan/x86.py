@@ -7,12 +7,12 @@ read from the bytes in bulk, and iced decodes any other that may have a RIP-rela
 from itertools import pairwise
 
 import numpy as np
-from iced_x86 import Decoder, Mnemonic
+from iced_x86 import Decoder, Mnemonic, OpKind
 
 from archwheel.binary.trace.layout import Addresses, Layout
 from archwheel.binary.trace.scan.references import References, Use, leaves_function, pieces
 
-_CALL, _JUMP, _SHORT_JUMP, _LEA, _LOAD, _STORE = 0xE8, 0xE9, 0xEB, 0x8D, 0x8B, 0x89
+_CALL, _JUMP, _SHORT_JUMP, _LEA, _LOAD = 0xE8, 0xE9, 0xEB, 0x8D, 0x8B
 _MARGIN = 16
 
 
@@ -55,14 +55,14 @@ def _scan_piece(layout: Layout, bounds: Addresses) -> References:
     )
     rip = rip_operand_before(0)
     plain = rip & (sizes == 7) & (first & 0xF0 == 0x40)
-    leas, moves = plain & (second == _LEA), plain & ((second == _LOAD) | (second == _STORE))
-    others = (rip | rip_operand_before(1) | rip_operand_before(4)) & ~(leas | moves)
+    leas, loads = plain & (second == _LEA), plain & (second == _LOAD)
+    others = (rip | rip_operand_before(1) | rip_operand_before(4)) & ~(leas | loads)
     return References.join(
         [
             relative(calls & (sizes >= 5), 4, Use.BRANCH),
             jumps.where(leaves_function(bounds, jumps.sites, jumps.targets)),
             relative(leas, 4, Use.ADDRESS),
-            relative(moves, 4, Use.ACCESS),
+            relative(loads, 4, Use.READ),
             _decode_each(code, base, starts[others].tolist()),
         ]
     )
@@ -77,6 +77,9 @@ def _decode_each(code: bytes, base: int, offsets: list[int]) -> References:
         decoder.position, decoder.ip = offset, base + offset
         instruction = decoder.decode()
         if instruction.is_ip_rel_memory_operand and instruction.ip_rel_memory_address < 1 << 63:
-            use = Use.ADDRESS if instruction.mnemonic == Mnemonic.LEA else Use.ACCESS
+            use = Use.ADDRESS if instruction.mnemonic == Mnemonic.LEA else Use.READ
+            # A move from a register is the only write that can store a pointer.
+            if instruction.op0_kind == OpKind.MEMORY and instruction.op1_kind == OpKind.REGISTER:
+                use = use if instruction.rflags_modified or instruction.op_count < 2 else Use.WRITE
             rows.append((base + offset, instruction.ip_rel_memory_address, use))
     return References.from_rows(rows)
