@@ -6,13 +6,13 @@ import sys
 from importlib.metadata import distributions
 
 import pytest
-from archwheel.verify import require_verified
 
 from archwheel import __version__
 from archwheel.arch.sm import Sm
 from archwheel.build.fetch import uv_environment
 from archwheel.build.pack import pack_sdist
 from archwheel.build.source import SourceTree
+from archwheel.verify import require_verified
 
 pytestmark = pytest.mark.installers
 

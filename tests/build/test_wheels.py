@@ -11,7 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from archwheel.verify import verify_paths
 
 from archwheel.arch.sm import Sm
 from archwheel.build import plan, release
@@ -19,9 +18,11 @@ from archwheel.build.release import check_release
 from archwheel.cli import main
 from archwheel.errors import GapError
 from archwheel.manifest import LIBRARY_PATH
+from archwheel.verify import verify_paths
 from tests.build.toy_tree import archwheel, command, make_toy_tree, manifest_of, metadata_of
 
 TWO_GPUS = ["--arch", "8.6;9.0", "--ops", "probe"]
+ONE_GPU = ["--arch", "8.6", "--ops", "probe"]
 KERNEL = "csrc/probe/sm80.cu"
 
 
@@ -139,7 +140,6 @@ def test_a_wheel_of_fallbacks_alone_registers_nothing(tree, wheel, tmp_path):
 @pytest.mark.parametrize(
     ("old", "new", "status", "hint"),
     [
-        ("*p.out = 80;", "\n#if __CUDA_ARCH__ < 900\n*p.out = 80;\n#endif\n", 1, "stub"),
         ("<fill_kernel, 0>", "<fill_kernel, 193 * 1024>", 1, "shared memory"),
         ("launch<fill_kernel, 0>(context, {1, 1}, p)", "fill_kernel<<<1, 1>>>(p)", 1, "launch()"),
         (
@@ -150,13 +150,23 @@ def test_a_wheel_of_fallbacks_alone_registers_nothing(tree, wheel, tmp_path):
         ),
         ("*p.out = 80;", "*p.out = ;", 3, "compiling failed"),
     ],
-    ids=["stub", "shared memory", "bare launch", "undefined symbol", "syntax"],
+    ids=["shared memory", "bare launch", "undefined symbol", "syntax"],
 )
 def test_a_failed_build_leaves_no_wheel(tree, edit, tmp_path, old, new, status, hint):
     edit(KERNEL, old, new)
-    result = archwheel("build", tree, *TWO_GPUS, "--slice", "--out", tmp_path)
+    result = archwheel("build", tree, *ONE_GPU, "--out", tmp_path)
     assert (result.returncode, hint in result.stderr) == (status, True), result.stderr
-    assert "Traceback" not in result.stderr
+    assert not re.search("Traceback|killed", result.stderr)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_stub_in_the_last_slice_holds_back_the_first(tree, edit, tmp_path):
+    edit(KERNEL, "*p.out = 80;", "\n#if __CUDA_ARCH__ < 900\n*p.out = 80;\n#endif\n")
+    result = archwheel(
+        "build", tree, "--arch", "8.6;12.1", "--ops", "probe", "--slice", "--out", tmp_path
+    )
+    assert result.returncode == 1
+    assert re.search(r"(?s)Verified \S+sm86.*stub", result.stderr)
     assert not list(tmp_path.iterdir())
 
 
@@ -189,7 +199,7 @@ def test_a_stopped_build_says_why_and_resumes(tree, edit, tmp_path, stop, status
         "namespace archwheel::probe {",
         f'#include "{pipe.name}"\nnamespace archwheel::probe {{',
     )
-    arguments = ["build", tree, "--arch", "8.6", "--ops", "probe", "--out", tmp_path]
+    arguments = ["build", tree, *ONE_GPU, "--out", tmp_path]
     with (
         pipe.open("r+b", buffering=0),
         subprocess.Popen(

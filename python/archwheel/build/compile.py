@@ -22,7 +22,9 @@ _CLEARED = dict.fromkeys(
     [*FLAG_VARIABLES, "CUDAARCHS", "CUDAHOSTCXX", "CMAKE_TOOLCHAIN_FILE", "CMAKE_BUILD_TYPE"], ""
 )
 
-_KILLED = re.compile(r"\bKilled\b|signal:? 9\b|code=137|out of memory|bad_alloc", re.IGNORECASE)
+_KILLED = re.compile(r"\bKilled\b|signal:? 9\b|code=137|virtual memory exhausted|std::bad_alloc")
+# What sccache calls any exit status of nvcc's tools, a plain compile error included.
+_FALSE_SIGNAL = re.compile(r"sccache: Compiler killed by signal [1-8]$")
 _UNDEFINED = re.compile(r"undefined reference to .(.+).$", re.MULTILINE)
 _OBJECT = re.compile(r"Building \w+ object CMakeFiles/\S+\.dir/(\S+)\.o$")
 
@@ -105,7 +107,7 @@ class Compiler:
         ) as ninja:
             for line in ninja.stdout or ():
                 output.append(line)
-                if not line.startswith("-- "):
+                if not line.startswith("-- ") and not _FALSE_SIGNAL.match(line):
                     say(_OBJECT.sub(r"\1", line.rstrip()))
         if ninja.returncode != 0:
             raise ToolchainError(self._diagnose("".join(output), ninja.returncode))
