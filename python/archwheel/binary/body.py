@@ -17,7 +17,7 @@ class Body(Enum):
     PRINTF = "only prints a message"
     # What CUTLASS leaves on the wrong architecture.
     GUTTED = "has traps in place of its tensor-core instructions"
-    UNDECODED = "uses an instruction set older than SM 7.0, which is not decoded"
+    UNDECODED = "uses an instruction set older than SM 5.0, which is not decoded"
 
     @property
     def is_stub(self) -> bool:

@@ -7,7 +7,7 @@ from struct import Struct
 
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
-from archwheel.binary import sass
+from archwheel.binary import sass, sass_maxwell
 from archwheel.binary.body import Body
 from archwheel.binary.buffer import Buffer, FormatError, take, unpack, unpack_table
 from archwheel.binary.elf import EM_CUDA, SHT_RELA, STT_FUNC, Elf, Section
@@ -69,7 +69,11 @@ class Cubin:
     def body(self, kernel: str) -> Body:
         index = self._code_sections[kernel]
         code = self._elf.contents(self._elf.section_at(index))
-        return sass.classify(code, self.sm, lambda: self._callees(index))
+        if self.sm.major >= 7:
+            return sass.classify(code, self.sm, lambda: self._callees(index))
+        if self.sm.major >= 5:
+            return sass_maxwell.classify(code, lambda: self._callees(index))
+        return Body.UNDECODED
 
     def static_shared_bytes(self, kernel: str) -> int:
         size = sum(

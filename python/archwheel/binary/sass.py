@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Set
 from archwheel.arch.sm import Sm
 from archwheel.binary.body import DIAGNOSTIC_FUNCTIONS, Body, idle_body
 
-FIRST_SM = Sm(7, 0)
 INSTRUCTION_BYTES = 16
 
 _STG, _BPT, _NANOSLEEP = 0x186, 0x15C, 0x15D
@@ -69,8 +68,6 @@ class _Code:
 
 def classify(instructions: bytes, sm: Sm, callees: Callable[[], Set[str]]) -> Body:
     """`callees` names the functions outside these instructions that they call."""
-    if sm < FIRST_SM:
-        return Body.UNDECODED
     code = _Code(instructions, sm)
     if code.has(_STG) and not code.has(_BPT):
         return Body.WORKS

@@ -11,6 +11,11 @@ from archwheel.verify.results import InputSummary, LibraryRow, OpRow, Problem, R
 from archwheel.verify.status import MEANINGS, Status, worst
 
 _SOURCES = {"manifest": ", from the manifest", "local": ", found in this machine"}
+_FAILURES = {
+    (Status.MISSING, Status.STUB): "cannot run",
+    (Status.PTX,): "would run only as PTX",
+    (Status.UNKNOWN,): "cannot be judged",
+}
 NO_VERDICT_ADVICE = "Name your GPUs to get a verdict with reasons, as in --arch 8.6"
 
 
@@ -103,23 +108,19 @@ def sections(report: Report) -> Iterator[Section]:
 def headline(report: Report) -> str:
     if report.ok is None:
         return "No verdict: no --arch was given, and this machine has no GPU"
-    where = f"on {joined(map(describe_sm, report.targets))}"
-    where += _SOURCES.get(report.target_source, "")
-    where += f", with driver {report.driver}" if report.driver else ""
+    setting = _SOURCES.get(report.target_source, "")
+    setting += f", with driver {report.driver}" if report.driver else ""
     if report.ok:
         waived = len({_subject(each) for each in report.waived})
-        return f"PASS {where}" + (f": {counted(waived, 'gap')} waived" if waived else "")
-    subjects = {_subject(each) for each in report.problems if each.status}
-    ops = sum(op is not None for _, _, op in subjects)
-    parts = [f"{ops} of {counted(len(report.ops), 'op')}"] if ops else []
-    if len(subjects) > ops:
-        parts.append(counted(len(subjects) - ops, "library"))
-    causes = [f"{' and '.join(parts)} {_failure(report)}"] if parts else []
-    if others := [each for each in report.problems if not each.status]:
-        no_code = all(each.code == "no-cuda-code" for each in others)
-        causes.append("no CUDA code" if no_code else counted(len(others), "problem"))
-    where = "" if report.target_source == "none" else f" {where}"
-    return f"FAIL{where}: {'; '.join(causes)}"
+        ending = f": {counted(waived, 'gap')} waived" if waived else ""
+        return f"PASS on {joined(map(describe_sm, report.targets))}{setting}{ending}"
+    causes = "; ".join(_causes(report))
+    if not all(each.status for each in report.problems):
+        return f"FAIL: {causes}"
+    failing = sorted({each.sm for each in report.problems if each.sm})
+    passing = [sm for sm in report.targets if sm not in failing]
+    ending = f". It passes on {joined(passing)}" if passing else ""
+    return f"FAIL on {joined(map(describe_sm, failing))}{setting}: {causes}{ending}"
 
 
 def legend(lines: Iterable[Line]) -> dict[Status, str]:
@@ -149,13 +150,20 @@ def size_text(size: int) -> str:
     return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
 
 
-def _failure(report: Report) -> str:
-    statuses = {each.status for each in report.problems}
-    if Status.PTX in statuses:
-        return "without native code"
-    if statuses <= {Status.UNKNOWN, None}:
-        return "cannot be judged"
-    return "cannot run or cannot be judged" if Status.UNKNOWN in statuses else "cannot run"
+def _causes(report: Report) -> Iterator[str]:
+    told: set[tuple[str | None, ...]] = set()
+    for statuses, failure in _FAILURES.items():
+        subjects = {_subject(each) for each in report.problems if each.status in statuses} - told
+        told |= subjects
+        ops = sum(op is not None for _, _, op in subjects)
+        parts = [f"{ops} of {counted(len(report.ops), 'op')}"] if ops else []
+        if len(subjects) > ops:
+            parts.append(counted(len(subjects) - ops, "library"))
+        if parts:
+            yield f"{' and '.join(parts)} {failure}"
+    if others := [each for each in report.problems if not each.status]:
+        no_code = all(each.code == "no-cuda-code" for each in others)
+        yield "no CUDA code" if no_code else f"{counted(len(others), 'problem')} in the wheel"
 
 
 def _subject(problem: Problem) -> tuple[str | None, str | None, str | None]:
@@ -164,4 +172,6 @@ def _subject(problem: Problem) -> tuple[str | None, str | None, str | None]:
 
 def _order(line: Line) -> tuple[object, ...]:
     ranks = [status.rank for status in line.statuses]
-    return not line.fails, min(ranks), ranks, line.reasons if line.fails else (), line.label
+    # What is known to be broken comes before what could not be read.
+    lowest = Status.STUB.rank + 0.5 if line.lowest is Status.UNKNOWN else min(ranks)
+    return not line.fails, lowest, ranks, line.reasons if line.fails else (), line.label

@@ -20,7 +20,7 @@ _SHORT = {
     Status.FALLBACK: "fall",
     Status.NATIVE: "ok",
 }
-_CELL, _SHORT_CELL, _WIDEST_LABEL = 9, 5, 56
+_CELL, _SHORT_CELL, _WIDEST_LABEL = 9, 5, 60
 # Up to this many lines are always listed one by one.
 _FEW = 12
 _MOST_PROBLEMS = 20
