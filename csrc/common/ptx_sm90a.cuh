@@ -1,9 +1,8 @@
-// PTX instructions of SM 9.0 alone (warpgroup MMA, register hand-over), and the tensor copies and
-// cluster operations that its kernels use with them.
+// PTX instructions of SM 9.0 alone (warpgroup MMA, register hand-over), and the cluster
+// operations that its kernels use with them.
 #pragma once
 
-#include "common/ptx_sm90.cuh"
-#include "common/tensor_map.h"
+#include "common/tensor_map.cuh"
 #include "common/wgmma_shapes.cuh"
 
 #if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
@@ -91,38 +90,6 @@ __device__ inline void release_registers() {
 template <int Registers>
 __device__ inline void claim_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
-}
-
-// `map` is a __grid_constant__ kernel parameter.
-__device__ inline void prefetch_tensor_map(const TensorMap& map) {
-  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
-}
-
-// Copies the map's box at these coordinates, innermost first. What lies outside the tensor arrives
-// as zeros, and the whole box counts toward `barrier`.
-template <int Rank>
-__device__ inline void copy_box(uint32_t target, const TensorMap& map, const int (&at)[Rank],
-                                Mbarrier& barrier) {
-  static_assert(Rank >= 2 && Rank <= 4);
-  if constexpr (Rank == 2) {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cta.global.mbarrier::complete_tx::bytes "
-        "[%0], [%1, {%3, %4}], [%2];" ::"r"(target),
-        "l"(&map), "r"(barrier.address()), "r"(at[0]), "r"(at[1])
-        : "memory");
-  } else if constexpr (Rank == 3) {
-    asm volatile(
-        "cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes "
-        "[%0], [%1, {%3, %4, %5}], [%2];" ::"r"(target),
-        "l"(&map), "r"(barrier.address()), "r"(at[0]), "r"(at[1]), "r"(at[2])
-        : "memory");
-  } else {
-    asm volatile(
-        "cp.async.bulk.tensor.4d.shared::cta.global.mbarrier::complete_tx::bytes "
-        "[%0], [%1, {%3, %4, %5, %6}], [%2];" ::"r"(target),
-        "l"(&map), "r"(barrier.address()), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3])
-        : "memory");
-  }
 }
 
 // The two halves of a barrier among all threads of a cluster. It orders memory accesses.
