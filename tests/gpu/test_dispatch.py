@@ -100,9 +100,8 @@ def test_the_first_step_down_may_happen_inside_a_capture(op, foreign_wheel):
     assert_close(result, expected(op, inputs))
 
 
-@each_op
-def test_the_raw_op_of_a_foreign_wheel_explains_itself_and_spares_the_context(op):
-    if op != "fused_a_gemm" or fits(op) or not MANIFEST.ops[op].variants:
+def test_the_raw_op_of_a_foreign_wheel_explains_itself_and_spares_the_context():
+    if not hasattr(torch.ops.archwheel, "fused_a_gemm") or fits("fused_a_gemm"):
         pytest.skip("needs fused_a_gemm compiled for other GPUs only")
     x, weight = gemm_inputs(1, 64, 64).values()
     with pytest.raises(RuntimeError, match="not built for this GPU"):

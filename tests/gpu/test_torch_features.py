@@ -51,6 +51,7 @@ def test_a_graph_replays_with_changed_inputs(op, backend, monkeypatch):
 
 
 @each_backend
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_the_call_runs_on_the_current_stream_and_never_waits(op, backend):
     inputs, later = small_inputs(op, "cuda"), small_inputs(op, "cuda", seed=1)
     stream = torch.cuda.Stream()

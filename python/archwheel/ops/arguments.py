@@ -44,7 +44,7 @@ def check_tensor(
 def prepare_out(out: Tensor | None, shape: Sequence[int], first_name: str, first: Tensor) -> Tensor:
     """The caller's `out`, checked, or a new tensor like the op's first argument."""
     if out is None:
-        return first.new_empty(shape)
+        return first.new_empty(*shape)
     check_tensor("out", out, shape, [first.dtype], first.device)
     if out.numel() == 0:
         return out

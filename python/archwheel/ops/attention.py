@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, contiguous_format, empty_like
 from torch.compiler import is_compiling
 
 from archwheel.errors import InputError
@@ -19,7 +19,7 @@ from archwheel.ops.arguments import (
     refuse,
 )
 from archwheel.ops.dispatcher import Backends, dispatch, dtype_gaps
-from archwheel.ops.shortcut import REFUSALS, may_skip_checks, opaque_op
+from archwheel.ops.shortcut import REFUSALS, compiled_op, may_skip_checks, opaque_op
 from archwheel.triton_kernels.configs import MAX_HEAD_DIM
 
 CUDA_HEAD_DIMS = (64, 128)
@@ -58,12 +58,12 @@ def sink_attention(
         _opaque(*batch, window, scale, out, backend)
         return out
     try:
-        shape = q.shape
-        op, variant = _native[q.device, q.dtype, shape[2], backend]
-        factor = shape[2] ** -0.5 if scale is None else scale
+        head_dim = q.shape[2]
+        op, variant = _native[q.device, q.dtype, head_dim, backend]
+        factor = head_dim**-0.5 if scale is None else scale
         # The library would read a window of 0 as none.
         if window != 0 and factor >= 0 and may_skip_checks(out, q, k, v, sinks):
-            result = q.new_empty(shape) if out is None else out
+            result = empty_like(q, memory_format=contiguous_format) if out is None else out
             op(*batch, 0 if window is None else window, factor, result, variant)
             return result
     except REFUSALS:
@@ -104,7 +104,7 @@ def _checked(
     tensors = (q, k, v, sinks, cu_seqlens_q, seqlens_k, block_table)
 
     def run_cuda(variant: str) -> None:
-        op = torch.ops.archwheel.sink_attention.default
+        op = compiled_op("sink_attention")
         op(*tensors, max_seqlen_q, max_seqlen_k, window or 0, scale, result, variant)
         _native[q.device, q.dtype, head_dim, backend] = op, variant
 

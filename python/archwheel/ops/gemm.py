@@ -8,7 +8,7 @@ from torch.compiler import is_compiling
 
 from archwheel.ops.arguments import FLOAT_DTYPES, check_no_grad, check_tensor, prepare_out
 from archwheel.ops.dispatcher import Backends, dispatch, dtype_gaps
-from archwheel.ops.shortcut import REFUSALS, may_skip_checks, opaque_op
+from archwheel.ops.shortcut import REFUSALS, compiled_op, may_skip_checks, opaque_op
 
 MAX_TOKENS = 16
 SIZE_MULTIPLE = 64
@@ -30,7 +30,7 @@ def fused_a_gemm(
         op, variant = _native[x.device, x.dtype, shape, backend]
         tokens = x.shape[0]
         if tokens <= MAX_TOKENS and may_skip_checks(out, x, weight):
-            result = x.new_empty((tokens, shape[0])) if out is None else out
+            result = x.new_empty(tokens, shape[0]) if out is None else out
             op(x, weight, result, variant)
             return result
     except REFUSALS:
@@ -44,6 +44,8 @@ def _checked(x: Tensor, weight: Tensor, out: Tensor | None, backend: str | None)
     check_no_grad(x=x, weight=weight, out=out)
     tokens, (n, k) = x.shape[0], weight.shape
     result = prepare_out(out, (tokens, n), "x", x)
+    if tokens > MAX_TOKENS and backend is None:
+        return torch.mm(x, weight.T, out=result)
 
     uncovered = dtype_gaps(x)
     uncovered.pop("triton", None)
@@ -51,10 +53,9 @@ def _checked(x: Tensor, weight: Tensor, out: Tensor | None, backend: str | None)
         uncovered["cuda"] = f"N and K must be multiples of {SIZE_MULTIPLE}, not {n} and {k}"
     if tokens > MAX_TOKENS:
         uncovered["cuda"] = f"it takes at most {MAX_TOKENS} rows, and torch.mm serves more"
-        backend = "reference" if backend is None else backend
 
     def run_cuda(variant: str) -> None:
-        op = torch.ops.archwheel.fused_a_gemm.default
+        op = compiled_op("fused_a_gemm")
         op(x, weight, result, variant)
         _native[x.device, x.dtype, weight.shape, backend] = op, variant
 

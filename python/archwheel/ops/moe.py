@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, contiguous_format, empty_like
 from torch.compiler import is_compiling
 
 from archwheel.errors import InputError
@@ -21,7 +21,7 @@ from archwheel.ops.arguments import (
 )
 from archwheel.ops.dispatcher import Backends, dispatch, dtype_gaps
 from archwheel.ops.experts import Mxfp4Experts
-from archwheel.ops.shortcut import REFUSALS, may_skip_checks, opaque_op
+from archwheel.ops.shortcut import REFUSALS, compiled_op, may_skip_checks, opaque_op
 
 CUDA_MAX_EXPERTS = 1024
 CUDA_MAX_TOP_K = 32
@@ -57,7 +57,7 @@ def mxfp4_moe(
         chosen = top_k if topk_ids is None else topk_ids.shape[1]
         op, variant = _native[x.device, x.dtype, experts.num_experts, chosen, alpha, limit, backend]
         if may_skip_checks(out, x, router_logits, topk_weights):
-            result = x.new_empty(x.shape) if out is None else out
+            result = empty_like(x, memory_format=contiguous_format) if out is None else out
             op(x, *experts.tensors, *routing, chosen, alpha, limit, result, variant)
             return result
     except REFUSALS:
@@ -98,7 +98,7 @@ def _checked(
         )
 
     def run_cuda(variant: str) -> None:
-        op = torch.ops.archwheel.mxfp4_moe.default
+        op = compiled_op("mxfp4_moe")
         op(x, *experts.tensors, *routing, top_k, alpha, limit, result, variant)
         _native[x.device, x.dtype, experts.num_experts, top_k, alpha, limit, backend] = op, variant
 

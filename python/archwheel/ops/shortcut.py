@@ -18,6 +18,12 @@ REFUSALS = (LookupError, AttributeError, TypeError, ValueError, RuntimeError)
 _library = torch.library.Library("archwheel_dispatch", "FRAGMENT")
 
 
+def compiled_op(name: str) -> Callable[..., None]:
+    """torch.ops.archwheel.NAME without the Python frames around it."""
+    function: Callable[..., None] = getattr(torch.ops.archwheel, name).default.op
+    return function
+
+
 def may_skip_checks(out: Tensor | None, first: Tensor, *others: Tensor | None) -> bool:
     """Makes the checks that the library cannot make, and tells autograd that `out` changes."""
     if torch.is_grad_enabled():
