@@ -72,9 +72,4 @@ __device__ inline void copy_bulk(uint32_t target, const void* source, uint32_t b
       : "memory");
 }
 
-// L2 is coherent, so this is safe even before wait_for_previous_kernel().
-__device__ inline void prefetch_bulk(const void* source, uint32_t bytes) {
-  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(source), "r"(bytes) : "memory");
-}
-
 }  // namespace archwheel

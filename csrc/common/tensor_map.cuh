@@ -38,4 +38,29 @@ __device__ inline void copy_box(uint32_t target, const TensorMap& map, const int
   }
 }
 
+// For data that is read once: L2 gives its lines up first.
+__device__ inline uint64_t read_once_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+__device__ inline void copy_box(uint32_t target, const TensorMap& map, const int (&at)[3],
+                                Mbarrier& barrier, uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.tensor.3d.shared::cta.global.mbarrier::complete_tx::bytes.L2::cache_hint "
+      "[%0], [%1, {%3, %4, %5}], [%2], %6;" ::"r"(target),
+      "l"(&map), "r"(barrier.address()), "r"(at[0]), "r"(at[1]), "r"(at[2]), "l"(policy)
+      : "memory");
+}
+
+// L2 is coherent, so this is safe even before wait_for_previous_kernel().
+__device__ inline void prefetch_box(const TensorMap& map, const int (&at)[3], uint64_t policy) {
+  asm volatile(
+      "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(
+          &map),
+      "r"(at[0]), "r"(at[1]), "r"(at[2]), "l"(policy)
+      : "memory");
+}
+
 }  // namespace archwheel

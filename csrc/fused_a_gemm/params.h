@@ -23,4 +23,12 @@ struct Params {
   Dtype dtype;
 };
 
+// A variant hands the calls that do not suit it to the next one.
+namespace sm80 {
+void run(const Params&, Context&);
+}
+namespace sm90 {
+void run(const Params&, Context&);
+}
+
 }  // namespace archwheel::fused_a_gemm

@@ -1,61 +1,63 @@
-// Each lane copies the weights that it will itself multiply into a private ring in shared memory,
-// so the main loop has no barrier and no bank conflict. tile.cuh has the arithmetic.
+// Each warp copies the chunks that it will itself multiply, so the main loop has no block-wide
+// barrier. tile.cuh has the arithmetic.
 #include "common/launch.cuh"
 #include "fused_a_gemm/tile.cuh"
 
 namespace archwheel::fused_a_gemm::sm80 {
 
 constexpr int kThreads = kWarps * kWarpSize;
-constexpr int kStages = 4;
-constexpr int kTokenStepsAhead = 3;
+constexpr int kRingBytes = 96 * 1024;
 
-template <class T, int Groups>
-struct Shared {
-  uint4 weights[kStages][2][2][kThreads];
-  typename Tile<T, Groups>::WarpSums warp_sums;
-};
+// Rows from `rows` on are left as they are: a token's column of the product depends on no other.
+template <class T, int Rows>
+__device__ void copy_chunk(Chunk<Rows>& chunk, const T* source, int64_t stride, int rows) {
+  const int lane = threadIdx.x % kWarpSize;
+  const int unit = lane % kUnitsPerRow;
+#pragma unroll
+  for (int first = 0; first < Rows; first += kWarpSize / kUnitsPerRow) {
+    const int row = first + lane / kUnitsPerRow;
+    if (row < rows)
+      copy_async(chunk.address(row, unit), source + row * stride + unit * kUnitColumns);
+  }
+}
 
 template <class T, int Groups>
 __global__ __launch_bounds__(kThreads) void gemm_kernel(const Params p) {
-  extern __shared__ uint4 memory[];
-  auto& shared = *reinterpret_cast<Shared<T, Groups>*>(memory);
-  const T* row =
-      static_cast<const T*>(p.weight) + (blockIdx.x * kRows + lane_row()) * p.weight_stride;
+  constexpr int kStages = kRingBytes / sizeof(Stage<Groups>);
+  extern __shared__ __align__(1024) uint4 memory[];
+  auto* ring = reinterpret_cast<Stage<Groups>*>(memory);
+  const int warp = threadIdx.x / kWarpSize;
+  const int steps = ceil_div(p.k / kChunkColumns - warp, kWarps);
+  const T* weight = static_cast<const T*>(p.weight) + blockIdx.x * kRows * p.weight_stride;
 
   const auto fetch = [&](int step) {
-    const int column = step * kStepColumns + lane_column();
-    if (column < p.k) {
-#pragma unroll
-      for (int part = 0; part < 4; ++part) {
-        const int half = part % 2;
-        const int lower = part / 2;
-        copy_async(shared_address(&shared.weights[step % kStages][half][lower][threadIdx.x]),
-                   row + lower * 8 * p.weight_stride + column + half * kHalfColumns);
-      }
+    if (step < steps) {
+      const int column = step * kStepColumns + warp * kChunkColumns;
+      Stage<Groups>& stage = ring[step % kStages];
+      copy_chunk(stage.weights[warp], weight + column, p.weight_stride, kRows);
+      copy_chunk(stage.tokens[warp], static_cast<const T*>(p.x) + column, p.x_stride, p.m);
     }
     commit_copies();
   };
 
   wait_for_previous_kernel();
   allow_next_kernel();
+#pragma unroll
   for (int step = 0; step < kStages; ++step) fetch(step);
   Tile<T, Groups> tile;
-  tile.template for_each_step<kTokenStepsAhead>(p, [&](int step, const auto& tokens) {
+  for (int step = 0; step < steps; ++step) {
     wait_for_copies<kStages - 1>();
-    if (step * kStepColumns + lane_column() < p.k) {
-      const auto& stage = shared.weights[step % kStages];
-      tile.accumulate({{{stage[0][0][threadIdx.x], stage[0][1][threadIdx.x]},
-                        {stage[1][0][threadIdx.x], stage[1][1][threadIdx.x]}}},
-                      tokens);
-    }
+    __syncwarp();
+    tile.accumulate(ring[step % kStages]);
+    __syncwarp();
     fetch(step + kStages);
-  });
-  tile.store(p, shared.warp_sums);
+  }
+  tile.store(p, ring[0]);
 }
 
 void run(const Params& p, Context& context) {
   with_tile(p, [&]<class T, int Groups>() {
-    launch<gemm_kernel<T, Groups>, sizeof(Shared<T, Groups>)>(
+    launch<gemm_kernel<T, Groups>, kRingBytes>(
         context, {.grid = static_cast<unsigned>(p.n / kRows), .block = kThreads}, p);
   });
 }
