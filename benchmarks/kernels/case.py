@@ -12,8 +12,9 @@ Call = Callable[[], Tensor]
 
 OURS = "archwheel"
 
-# Four times an H100's L2 cache, so that no call finds its data there.
-_BYTES_PER_CYCLE = 200e6
+# Twenty times an H100's L2 cache, so that even data that it holds on to is a small share.
+_BYTES_PER_CYCLE = 1e9
+_MAX_COPIES = 48
 # What an H100 reaches in a large copy and a large bf16 matrix product.
 _BYTES_PER_SECOND = 3.0e12
 _FLOPS_PER_SECOND = 800e12
@@ -51,4 +52,4 @@ class Suite:
 
 
 def copies_needed(bytes_moved: int) -> int:
-    return max(2, math.ceil(_BYTES_PER_CYCLE / bytes_moved))
+    return min(max(2, math.ceil(_BYTES_PER_CYCLE / bytes_moved)), _MAX_COPIES)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from benchmarks.kernels.case import Call, Inputs, NotCovered
-from benchmarks.peers.fetch import xqa_library_name
+from benchmarks.peers import xqa_library_name
 from benchmarks.peers.folder import import_peer, import_vllm_kernel, load_vllm_library, peer_path
 
 _FA3_DECODE_SPLITS = 32

@@ -1,12 +1,11 @@
 """Fills a folder with the peers' kernels, from their released wheels.
 
-It needs the network but no GPU, and the folder can be copied to a machine with the reverse.
-Only the files that the benchmark runs are kept, so no peer's own dependencies are installed.
+It needs the network but no GPU, and the folder can be copied to a GPU machine that has
+the same Python. Only what the benchmark runs is kept, so no peer's dependencies are installed.
 """
 
 import argparse
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -18,8 +17,12 @@ from zipfile import ZipFile
 
 from archwheel.arch.image import choose_image
 from archwheel.arch.sm import Sm
-
-DEFAULT_FOLDER = Path("build/peers")
+from archwheel.binary.elf import Elf
+from archwheel.binary.fatbin import find_fatbins
+from archwheel.build.toolkit import pinned_toolkit
+from archwheel.errors import ArchwheelError
+from archwheel.stacks import find_stack
+from benchmarks.peers import DEFAULT_FOLDER, xqa_library_name
 
 _VLLM = "vllm==0.35.0"
 _HUMMING = "humming-kernels==0.1.21.post1"
@@ -32,10 +35,6 @@ _MARLIN_KERNELS = re.compile(
     rb"\.entry \w*(moe_wna166MarlinILl1125899906909960ELl562949953487106E|gptq_marlin_repack)"
 )
 _HOPPER = Sm(9, 0)
-
-
-def xqa_library_name(page_size: int, windowed: bool) -> str:
-    return f"xqa_{page_size}{'_windowed' if windowed else ''}.so"
 
 
 def _run(*command: object) -> None:
@@ -56,9 +55,6 @@ def _unpack(requirement: str, folder: Path, wanted: Mapping[str, str]) -> None:
 
 def _assemble_marlin(library: Path, tools: Path, scratch: Path) -> None:
     """Where Marlin has only PTX for Hopper, puts the cubin that a newer driver would make of it."""
-    from archwheel.binary.elf import Elf
-    from archwheel.binary.fatbin import find_fatbins
-
     data = library.read_bytes()
     ptx, cubin, packed = (scratch / f"marlin.{suffix}" for suffix in ("ptx", "cubin", "fatbin"))
     with library.open("r+b") as file:
@@ -103,9 +99,7 @@ def _fetch_humming(folder: Path, scratch: Path) -> None:
 
 
 def _fetch_xqa(folder: Path, scratch: Path) -> None:
-    nvcc = shutil.which("nvcc")
-    if nvcc is None:
-        raise RuntimeError("it is compiled from source; put nvcc on PATH")
+    nvcc = pinned_toolkit(find_stack()).nvcc
     _unpack(_TVM_FFI, folder, {"*": ""})
     wanted = dict.fromkeys(("flashinfer/data/csrc/*", "flashinfer/data/include/*"), "flashinfer/")
     _unpack(_FLASHINFER, scratch, wanted)
@@ -152,7 +146,7 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             try:
                 fetch(folder, Path(scratch))
-            except (subprocess.CalledProcessError, RuntimeError) as error:
+            except (subprocess.CalledProcessError, RuntimeError, ArchwheelError) as error:
                 print(f"{requirement} will be listed as not run: {error}", file=sys.stderr)
             else:
                 finished.touch()

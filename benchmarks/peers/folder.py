@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from benchmarks.peers.fetch import DEFAULT_FOLDER
+from benchmarks.peers import DEFAULT_FOLDER
 
 
 def peer_path(name: str) -> Path:
