@@ -1,31 +1,28 @@
 """A small random gpt-oss on the CUDA kernels, against stock transformers in float32."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 
 transformers = pytest.importorskip("transformers", minversion="5.17")
 
 from archwheel.integrations.transformers import static_cache  # noqa: E402
-from benchmarks.gpt_oss_checkpoint import TINY, write_checkpoint  # noqa: E402
+from benchmarks.gpt_oss_checkpoint import write_checkpoint  # noqa: E402
 from tests.integrations.gpt_oss import (  # noqa: E402
+    NO_ROUTING,
+    assert_within_rounding,
     generated_and_expected_logits,
     left_padded,
     load_ours,
     load_stock,
-    token_errors,
 )
 
-# Every token takes every expert, so that rounding cannot change a token's route.
-SIZE = replace(TINY, num_local_experts=4, num_attention_heads=16, sliding_window=128)
 PROMPTS = [(120,), (300, 1, 125)]
 
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
     folder = tmp_path_factory.mktemp("gpt-oss")
-    write_checkpoint(folder, SIZE)
+    write_checkpoint(folder, NO_ROUTING)
     return folder
 
 
@@ -40,22 +37,19 @@ def ours(checkpoint):
     return load_ours(checkpoint, device_map="cuda")
 
 
-def assert_match(logits, expected):
-    """Each op is within 1e-2; two layers of bfloat16 around them add their own rounding."""
-    assert token_errors(logits, expected).max() < 2.5e-2
-
-
 @pytest.mark.parametrize("lengths", PROMPTS, ids=str)
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
 def test_generate_matches_stock_past_the_window(ours, stock, lengths, cache):
     prompt = left_padded(*lengths, device="cuda")
     options = {"cache_implementation": cache, "disable_compile": True}
-    assert_match(*generated_and_expected_logits(ours, stock, prompt, 16, **options))
+    assert_within_rounding(*generated_and_expected_logits(ours, stock, prompt, 16, **options))
 
 
 def test_a_model_loaded_on_the_cpu_can_be_moved(checkpoint, stock):
     tokens = left_padded(150)["input_ids"]
-    assert_match(load_ours(checkpoint).cuda()(tokens.cuda()).logits.cpu(), stock(tokens).logits)
+    assert_within_rounding(
+        load_ours(checkpoint).cuda()(tokens.cuda()).logits.cpu(), stock(tokens).logits
+    )
 
 
 @pytest.mark.parametrize("cache", ["archwheel's", "transformers'"])
@@ -68,7 +62,7 @@ def test_generate_compiles_into_cuda_graphs(ours, stock, cache):
     counters = torch._dynamo.utils.counters
     counters.clear()
     prompt = left_padded(*PROMPTS[1], device="cuda")
-    assert_match(*generated_and_expected_logits(ours, stock, prompt, 8, **options))
+    assert_within_rounding(*generated_and_expected_logits(ours, stock, prompt, 8, **options))
     assert counters["stats"]["unique_graphs"] > 0
     assert counters["inductor"]["cudagraph_skips"] == 0
 
@@ -89,7 +83,9 @@ def test_a_decode_step_and_its_masks_replay_from_one_captured_graph(ours, stock)
         token.copy_(tokens[:, position, None])
         graph.replay()
         steps.append(logits.clone())
-    assert_match(torch.cat(steps, 1).cpu(), stock(tokens.cpu(), mask.cpu()).logits[:, first:])
+    assert_within_rounding(
+        torch.cat(steps, 1).cpu(), stock(tokens.cpu(), mask.cpu()).logits[:, first:]
+    )
 
 
 def test_a_decode_step_with_a_dynamic_cache_never_waits_for_the_gpu(ours):
@@ -102,4 +98,4 @@ def test_a_decode_step_with_a_dynamic_cache_never_waits_for_the_gpu(ours):
         logits = ours(tokens[:, -1:], mask, past_key_values=cache).logits
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert_match(logits, ours(tokens, mask).logits[:, -1:].float())
+    assert_within_rounding(logits, ours(tokens, mask).logits[:, -1:].float())

@@ -1,9 +1,15 @@
 """A random gpt-oss on archwheel beside the same one on stock transformers, on any device."""
 
+from dataclasses import replace
+
 import torch
 from transformers import AutoModelForCausalLM, Mxfp4Config
 
 from archwheel.integrations.transformers import disable, enable
+from benchmarks.gpt_oss_checkpoint import TINY
+
+# For bfloat16. Every token takes every expert, so that rounding cannot change a token's route.
+NO_ROUTING = replace(TINY, num_local_experts=4, num_attention_heads=16, sliding_window=128)
 
 
 def load_ours(folder, **options):
@@ -51,3 +57,8 @@ def generated_and_expected_logits(ours, stock, prompt, steps, **options):
 
 def token_errors(logits, expected):
     return (logits.float() - expected).norm(dim=-1) / expected.norm(dim=-1)
+
+
+def assert_within_rounding(logits, expected):
+    """Each op is within 1e-2; two layers of bfloat16 around them add their own rounding."""
+    assert token_errors(logits, expected).max() < 2.5e-2

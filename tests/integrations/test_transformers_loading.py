@@ -4,7 +4,6 @@ import shutil
 
 import pytest
 import torch
-import transformers
 from safetensors.torch import load_file, save_file
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -142,10 +141,7 @@ def test_another_model_cannot_use_the_attention(enabled):
         AutoModel.from_config(config, attn_implementation="archwheel")(TOKENS)
 
 
-def test_an_old_transformers_is_refused(tmp_path, monkeypatch):
-    record = tmp_path / f"{transformers.__name__}-5.9.0.dist-info"
-    record.mkdir()
-    (record / "METADATA").write_text("Name: transformers\nVersion: 5.9.0\n")
-    monkeypatch.syspath_prepend(tmp_path)
+def test_an_old_transformers_is_refused(pretend_installed):
+    pretend_installed("transformers", "5.9.0")
     with pytest.raises(ToolchainError, match=r"5\.9\.0 is older than 5\.17.*pip install"):
         integration.enable()

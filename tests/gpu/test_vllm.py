@@ -1,0 +1,48 @@
+"""A live vLLM engine on the CUDA kernels, against stock transformers. Needs vLLM installed."""
+
+from importlib.util import find_spec
+
+import pytest
+
+if find_spec("vllm") is None:
+    pytest.skip("needs vLLM", allow_module_level=True)
+
+from benchmarks.gpt_oss_checkpoint import write_checkpoint
+from tests.integrations.gpt_oss import NO_ROUTING, assert_within_rounding
+from tests.integrations.vllm.engine import engine_and_expected_logits
+
+SIZES = {"cudagraph_capture_sizes": [1, 4, 64]}
+MODES = {
+    "eager": {"enforce_eager": True},
+    "graphs": {"compilation_config": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY", **SIZES}},
+    "compiled": {"compilation_config": SIZES},
+}
+
+
+@pytest.mark.parametrize(
+    ("mode", "layout", "page_size"),
+    [
+        ("eager", "LBNHC", 16),
+        ("compiled", "LBNHC", 16),
+        ("graphs", "LBHNC", 64),
+        ("graphs", "BLHNC", 16),
+        ("graphs", "BLNHC", 64),
+    ],
+)
+def test_the_engine_generates_what_stock_transformers_does(tmp_path, mode, layout, page_size):
+    write_checkpoint(tmp_path / "model", NO_ROUTING)
+    logits, expected, log = engine_and_expected_logits(
+        tmp_path / "model",
+        tmp_path,
+        lengths=(3, 700, 120),  # three requests, so the graph for four is padded
+        steps=16,
+        env={"VLLM_KV_CACHE_LAYOUT": layout, "ARCHWHEEL_STRICT": "1"},
+        block_size=page_size,
+        max_model_len=2048,
+        max_num_batched_tokens=256,
+        gpu_memory_utilization=0.05,
+        **MODES[mode],
+    )
+    assert all(name in log for name in ("CUSTOM", "ArchwheelMoEMethod", layout))
+    assert ("Graph capturing finished" in log) == (mode != "eager")
+    assert_within_rounding(logits, expected)

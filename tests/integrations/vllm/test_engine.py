@@ -1,0 +1,25 @@
+"""The whole engine on the CPU: front end, scheduler, and a process for each rank."""
+
+from dataclasses import replace
+
+from benchmarks.gpt_oss_checkpoint import write_checkpoint
+from tests.integrations.gpt_oss import NO_ROUTING, assert_within_rounding
+from tests.integrations.vllm.engine import engine_and_expected_logits
+
+
+def test_two_ranks_generate_what_stock_transformers_does(tmp_path):
+    write_checkpoint(tmp_path / "model", replace(NO_ROUTING, sliding_window=24))
+    logits, expected, log = engine_and_expected_logits(
+        tmp_path / "model",
+        tmp_path,
+        lengths=(3, 70, 20),
+        steps=8,
+        tensor_parallel_size=2,
+        block_size=16,
+        max_model_len=128,
+        max_num_batched_tokens=32,  # so that chunks of prefill share batches with decodes
+        enforce_eager=True,
+        compilation_config={"custom_ops": ["none"]},
+    )
+    assert "CUSTOM" in log and "ArchwheelMoEMethod" in log
+    assert_within_rounding(logits, expected)
