@@ -122,7 +122,11 @@ class Graph:
         taken = self.references.targets[self.references.uses == Use.ADDRESS]
         known = sorted({*known, *(s for s in layout.exports.values() if s.end > s.start)})
         vtables = [slot - 8 for slot in self._slots.tolist() if self._is_type_field(slot)]
-        named = np.concatenate([taken, self._values, np.array(vtables, np.int64)])
+        # A run of constant words that code reads one by one is an object being copied.
+        read = self.references.targets[self.references.uses == Use.READ] & -8
+        read = np.unique(read[within(layout.data, read) & ~within(layout.mutable, read)])
+        copied = read[np.isin(read + 8, read) & ~np.isin(read - 8, read)]
+        named = np.concatenate([taken, copied, self._values, np.array(vtables, np.int64)])
         # Objects point into their vtable, past its header.
         headers = [Span(start, start + _VTABLE_HEADER + 1) for start in vtables]
         named = named[within(layout.data, named)]

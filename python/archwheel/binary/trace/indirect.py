@@ -17,8 +17,16 @@ from archwheel.binary.trace.scan.references import References, Use
 _HANDLE = re.compile(r"\s*\b(int|__torch__)\b(?!\[)")
 
 
-def link_stored_pointers(graph: Graph, memory: Memory, used_by_ops: Set[int]) -> None:
-    """Add an edge for each pointer that start-up left in a variable or on the heap."""
+def detach_op_tables(graph: Graph, start_up: Set[int], roots: Set[int]) -> None:
+    """A table of ops that start-up reads word by word is no part of the object before it."""
+    reads = graph.references.where(graph.references.uses == Use.READ)
+    reads = reads.where(np.isin(graph.nodes_of(reads.sites), list(start_up)))
+    slots = [slot for slot in reads.targets.tolist() if graph.layout.pointers.get(slot) in roots]
+    graph.remove_edges(set(graph.nodes(slots)), set(map(word_node, slots)))
+
+
+def link_stored_pointers(graph: Graph, memory: Memory, used_by_ops: Set[int]) -> set[int]:
+    """Add an edge for each pointer that start-up stored. Returns the variables that it filled."""
     layout, references = graph.layout, graph.references
     # Start-up code names each row of a table that it fills, so only others' references count.
     by_ops = np.isin(graph.nodes_of(references.sites), list(used_by_ops))
@@ -26,7 +34,7 @@ def link_stored_pointers(graph: Graph, memory: Memory, used_by_ops: Set[int]) ->
     taken = np.unique(references.targets[by_ops & (references.uses == Use.ADDRESS)]).tolist()
     accessed = set(references.targets[by_ops & (references.uses >= Use.READ)].tolist())
     stored = sorted(memory.stored)
-    edges = set()
+    edges, filled = set(), set()
     for (address, value), node in zip(stored, graph.nodes(v for _, v in stored), strict=True):
         if not (target := heap_block(value) or node):
             continue
@@ -34,13 +42,19 @@ def link_stored_pointers(graph: Graph, memory: Memory, used_by_ops: Set[int]) ->
             edges.add((block, target))
         elif holds(layout.mutable, address):
             edges.add((word_node(address), target))
+            filled.add(word_node(address))
             if address not in accessed and (owner := bisect_right(taken, address)):
                 edges.add((graph.node(taken[owner - 1]), word_node(address)))
     graph.add_edges(edges)
+    return filled
 
 
 def doubtful_ops(
-    graph: Graph, stubs: Set[int], ops: Mapping[str, Set[int]], registered: Registrations
+    graph: Graph,
+    stubs: Set[int],
+    ops: Mapping[str, Set[int]],
+    registered: Registrations,
+    filled: Set[int],
 ) -> dict[str, str]:
     """The ops that may reach kernels through a pointer that other code gives them, with why."""
     references = graph.references
@@ -59,6 +73,12 @@ def doubtful_ops(
     changed = _targets_by_user(graph, variables.where(variables.uses != Use.READ))
     written = _targets_by_user(graph, variables.where(variables.uses == Use.WRITE))
 
+    # A launcher that start-up took and that was not seen to be stored may be in any of its tables.
+    used = reachable(graph.edges, set().union(*ops.values()))
+    started = _union(takers, reachable(graph.edges, graph.layout.initializers) - used)
+    is_lost = bool(reachable(graph.edges, started) & stubs - used - reachable(graph.edges, filled))
+    incomplete = filled & launching if is_lost else set()
+
     doubts, host_ops, has_maker = {}, {}, False
     for name, roots in ops.items():
         nodes = reachable(graph.edges, roots)
@@ -75,6 +95,8 @@ def doubtful_ops(
         # What the op also writes is a cache or a flag that it shares.
         if nodes & suspect - _union(written, nodes & written.keys()):
             doubts[name] = "it uses a variable in which other code may store a kernel's launcher"
+        if not nodes.isdisjoint(incomplete):
+            doubts[name] = "it uses a table of launchers whose filling could not be followed"
     for name, arguments in host_ops.items():
         if "__torch__" in arguments or (has_maker and _HANDLE.search(arguments)):
             doubts.setdefault(name, "it may launch kernels through an object that it is handed")

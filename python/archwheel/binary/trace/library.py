@@ -1,15 +1,15 @@
 """Traces one library: from its registrations, through its graph, to its kernels."""
 
 import re
-from collections.abc import Set
+from collections.abc import Iterable, Set
 
 from archwheel.binary import elf
 from archwheel.binary.buffer import FormatError
 from archwheel.binary.trace import indirect, symbols
 from archwheel.binary.trace.evaluate.memory import Memory
 from archwheel.binary.trace.graph import Graph
-from archwheel.binary.trace.kernels import Kernels, find_kernels
-from archwheel.binary.trace.layout import Layout, holds
+from archwheel.binary.trace.kernels import find_kernels
+from archwheel.binary.trace.layout import Layout
 from archwheel.binary.trace.linking import link_libraries
 from archwheel.binary.trace.reach import reachable
 from archwheel.binary.trace.registrations import REGISTERS_OP, find_registrations
@@ -67,15 +67,16 @@ def _trace(layout: Layout, imports: dict[int, str]) -> LibraryTrace:
     file, records = layout.file, Records(layout)
     # Looking a driver function up by name is as good as importing it.
     lookups = layout.find_texts(symbols.DRIVER_LOOKUP)
+    runtime_marks = layout.find_texts(symbols.RUNTIME_LOOKUP)
     finds_ops = any(map(symbols.FINDS_OP.match, imports.values()))
     op_names = layout.find_texts(_QUALIFIED_NAME) if finds_ops else {}
-    graph = _graph(layout, [*lookups, *op_names], records)
+    graph = _graph(layout, [*lookups, *runtime_marks, *op_names], records)
 
     found = find_kernels(graph)
     kernels: dict[int, set[str]] = {}
     for node, names in zip(graph.nodes(found.stubs), found.stubs.values(), strict=True):
         kernels.setdefault(node, set()).update(names)
-    imports = imports | lookups | _cut_out_linked_runtime(graph, found)
+    imports = imports | lookups | _cut_out_linked_runtime(graph, runtime_marks, kernels.keys())
     graph.remove_edges(found.registering_functions, kernels.keys())
     graph.remove_edges(kernels)
     variants, launches = records.resolve(graph, kernels)
@@ -90,8 +91,9 @@ def _trace(layout: Layout, imports: dict[int, str]) -> LibraryTrace:
     exported = graph.nodes(span.start for span in layout.exports.values())
     exports = dict(zip(layout.exports, exported, strict=True))
     entries = set().union(*ops.values()) or set(exports.values())
-    indirect.link_stored_pointers(graph, memory, reachable(graph.edges, entries))
-    problems = indirect.doubtful_ops(graph, kernels.keys(), ops, registered)
+    indirect.detach_op_tables(graph, registered.start_up, entries)
+    filled = indirect.link_stored_pointers(graph, memory, reachable(graph.edges, entries))
+    problems = indirect.doubtful_ops(graph, kernels.keys(), ops, registered, filled)
     problems |= {name: e.problem for name, e in registered.implementations.items() if e.problem}
 
     edges = _leading_edges(graph, kernels.keys() | imports.keys() | op_names.keys())
@@ -116,18 +118,15 @@ def _graph(layout: Layout, texts: list[int], records: Records) -> Graph:
     return Graph(layout, references, texts, records.objects())
 
 
-def _cut_out_linked_runtime(graph: Graph, found: Kernels) -> dict[int, str]:
-    """A linked-in CUDA runtime names every driver function, which says nothing about its callers.
+def _cut_out_linked_runtime(graph: Graph, marks: Iterable[int], stubs: Set[int]) -> dict[int, str]:
+    """A linked-in CUDA runtime looks up every driver function, which says nothing of its callers.
 
     Returns its launch functions, which are what the kernels' stubs call, as if they were imports.
     """
-    inside = [address for address in found.registrars if holds(graph.layout.code, address)]
-    if not inside:
-        return {}
-    runtime = reachable(graph.edges, inside) - graph.layout.imports.keys()
-    called = {node for stub in graph.nodes(found.stubs) for node in graph.edges.get(stub, ())}
-    launches = called & graph.leading_to(runtime) - found.stubs.keys()
-    graph.remove_edges(runtime)
+    loaders = {node for mark in marks for node in graph.sources.get(mark, ())}
+    called = {node for stub in stubs for node in graph.edges.get(stub, ())}
+    launches = called & graph.leading_to(loaders) - stubs
+    graph.remove_edges(loaders)
     return dict.fromkeys(launches, "cudaLaunchKernel")
 
 

@@ -175,7 +175,9 @@ class _Torch:
     def _open_classic(self, call: CallSite) -> Value:
         library, _, namespace, key = call.arguments[:4]
         text = self._memory.text(self._memory.load(namespace))
-        self._libraries[library] = _Library(text, _is_meta(key))
+        self._libraries[library] = _Library(
+            text, _is_meta(key and key & 0xFFFF, key and key >> 16 & 1)
+        )
         return None
 
     def _parse_schema(self, call: CallSite) -> Value:
@@ -211,9 +213,10 @@ class _Torch:
             self._implement(call, name, [None])
             return
         memory = self._memory
+        key = memory.load(function, 2)
         entry_points = [memory.load(function + offset) for offset in _ENTRY_POINTS]
         roots = [*entry_points, *self._functor_fields(memory.load(function + _FUNCTOR))]
-        self._implement(call, name, roots, _is_meta(memory.load(function, 4)))
+        self._implement(call, name, roots, _is_meta(key, memory.load(function + 2, 1)))
         # The next op is built in the same place, and must not inherit anything from this one.
         memory.store(function, None, _FUNCTION_BYTES)
 
@@ -270,6 +273,6 @@ class _Torch:
             found.problem = "the function that implements it is only known at run time"
 
 
-def _is_meta(key: Value) -> bool:
-    """`key` is a std::optional of a 16-bit number."""
-    return key is not None and bool(key >> 16 & 1) and key & 0xFFFF in _CLASSIC_META_KEYS
+def _is_meta(key: Value, is_set: Value) -> bool:
+    """The two fields of a std::optional<c10::DispatchKey>."""
+    return bool(is_set) and key in _CLASSIC_META_KEYS

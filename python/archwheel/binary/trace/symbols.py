@@ -26,6 +26,8 @@ DRIVER_LAUNCH = re.compile(r"cuLaunch(Cooperative)?Kernel")
 LOADS_KERNELS = re.compile(r"cuModuleLoad|cu(da)?LibraryLoad|nvrtcCompileProgram")
 # The same functions, looked up by name.
 DRIVER_LOOKUP = re.compile(rb"cu(?:Launch(?:Cooperative)?Kernel|ModuleLoad|LibraryLoad)\w*(?=\0)")
+# Only a linked-in CUDA runtime looks this one up.
+RUNTIME_LOOKUP = re.compile(rb"cuMipmappedArrayCreate(?=\0)")
 # Finds another op by its name.
 FINDS_OP = re.compile(r"_ZN3c1010Dispatcher\d+find(Schema|Op)|(aoti_)?torch_call_dispatcher")
 

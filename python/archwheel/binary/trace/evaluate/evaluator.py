@@ -35,7 +35,7 @@ _LONGEST_LOOP, _FORKED = 512, 1 << 30
 _HELPER_INSTRUCTIONS = 20_000
 # All that one evaluator may spend, so that its time is linear in the size of the code.
 _FREE_INSTRUCTIONS, _INSTRUCTIONS_PER_BYTE = 1_000_000, 0.25
-# Counts as progress along a path: the last function whose address it took, and its last note.
+# Progress along a path: the last essential function whose address it took, and its last note.
 _LAST_FUNCTION, NOTE = "last function", "note"
 
 
@@ -77,7 +77,6 @@ class CallSite:
     """A call that a `Model` stands in for."""
 
     address: int
-    callee: int
     # The callee's symbol, or "" if it has none.
     name: str
     arguments: list[Value]
@@ -110,7 +109,7 @@ class Evaluator:
         self._essential = essential
         self._convention = _CONVENTIONS[layout.file.machine]
         self._names = {span.start: name for name, span in layout.exports.items()} | layout.imports
-        self._function_starts = set(graph.functions[1:]) | layout.imports.keys()
+        self._milestones = {*essential, *layout.imports}
         self._lifted: dict[int, tuple[tuple[steps.Step, ...], int]] = {}
         self._callees: dict[int, tuple[int, Model | None]] = {}
         code_bytes = sum(end - start for start, end in layout.code)
@@ -163,7 +162,7 @@ class Evaluator:
         limit: int,
     ) -> Registers | None:
         """One path, until it returns, dies or comes to a fork that has been taken already."""
-        memory, function_starts = self._memory, self._function_starts
+        memory, milestones = self._memory, self._milestones
         end = self._graph.function_end(address)
 
         def value(operand: steps.Operand) -> Value:
@@ -181,7 +180,7 @@ class Evaluator:
                     case steps.Compute():
                         result = compute(step.operation, value(step[2]), value(step[3]), step.size)
                         registers[step.result] = result
-                        if result in function_starts:
+                        if result in milestones:
                             registers[_LAST_FUNCTION] = result
                     case steps.Store():
                         place = _offset(value(step.base), step.offset)
@@ -189,7 +188,7 @@ class Evaluator:
                     case steps.Load():
                         result = memory.load(_offset(value(step.base), step.offset), step.size)
                         registers[step.result] = result
-                        if result in function_starts:
+                        if result in milestones:
                             registers[_LAST_FUNCTION] = result
                     case steps.Compare():
                         registers[steps.FLAGS] = value(step.left)
@@ -234,7 +233,7 @@ class Evaluator:
     def _is_tail_call(self, site: int, target: Value) -> bool:
         if target is None or not holds(self._graph.layout.code, target):
             return True
-        is_start = target in self._function_starts and target != self._graph.function_at(site)
+        is_start = self._graph.function_at(site) != target == self._graph.function_at(target)
         return is_start and self._callee(target)[1] is not None
 
     def _call(
@@ -267,9 +266,7 @@ class Evaluator:
         arguments = [registers.get(register) for register in convention.arguments]
         address = registers.get(convention.result_address)
         skipped = convention.result_address in convention.arguments
-        call = CallSite(
-            site, callee, name, arguments, address, arguments[skipped:], registers.get(NOTE)
-        )
+        call = CallSite(site, name, arguments, address, arguments[skipped:], registers.get(NOTE))
         result = (model or self._unmodelled)(call)
         registers.clear()
         registers.update(kept | {convention.result: result, NOTE: call.note})

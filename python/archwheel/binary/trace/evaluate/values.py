@@ -30,6 +30,8 @@ _UNSIGNED = {"eq": "eq", "ne": "ne", "lo": "lt", "ls": "le", "hi": "gt", "hs": "
 def compute(operation: str, left: Value, right: Value, size: int) -> Value:
     if left is None and operation.startswith("insert"):
         left = 0  # compilers write a register's low byte when only that byte will be read
+    if operation == "or" and right is not None and ~right % 2 ** (8 * size) == 0:
+        left = 0  # the shortest way to write -1
     if left is None or right is None:
         return None
     if operation == "sar":

@@ -7,9 +7,9 @@ read from the bytes in bulk, and iced decodes any other that may have a RIP-rela
 from itertools import pairwise
 
 import numpy as np
-from iced_x86 import Decoder, Mnemonic, OpKind
+from iced_x86 import Decoder, MemorySizeExt, Mnemonic, OpKind
 
-from archwheel.binary.trace.layout import Addresses, Layout
+from archwheel.binary.trace.layout import IMPORTS, Addresses, Layout
 from archwheel.binary.trace.scan.references import References, Use, leaves_function, pieces
 
 _CALL, _JUMP, _SHORT_JUMP, _LEA, _LOAD = 0xE8, 0xE9, 0xEB, 0x8D, 0x8B
@@ -70,16 +70,18 @@ def _scan_piece(layout: Layout, bounds: Addresses) -> References:
 
 def _decode_each(code: bytes, base: int, offsets: list[int]) -> References:
     decoder = Decoder(64, code)
-    rows = []
+    rows: list[tuple[int, int, Use]] = []
     for offset in offsets:
         if offset >= len(code):
             break
         decoder.position, decoder.ip = offset, base + offset
         instruction = decoder.decode()
-        if instruction.is_ip_rel_memory_operand and instruction.ip_rel_memory_address < 1 << 63:
+        if instruction.is_ip_rel_memory_operand and instruction.ip_rel_memory_address < IMPORTS:
             use = Use.ADDRESS if instruction.mnemonic == Mnemonic.LEA else Use.READ
             # A move from a register is the only write that can store a pointer.
             if instruction.op0_kind == OpKind.MEMORY and instruction.op1_kind == OpKind.REGISTER:
                 use = use if instruction.rflags_modified or instruction.op_count < 2 else Use.WRITE
-            rows.append((base + offset, instruction.ip_rel_memory_address, use))
+            size = MemorySizeExt.size(instruction.memory_size)
+            words = range(0, max(size, 1), 8)
+            rows += ((base + offset, instruction.ip_rel_memory_address + at, use) for at in words)
     return References.from_rows(rows)
