@@ -218,7 +218,7 @@ class _Torch:
         roots = [*entry_points, *self._functor_fields(memory.load(function + _FUNCTOR))]
         self._implement(call, name, roots, _is_meta(key, memory.load(function + 2, 1)))
         # The next op is built in the same place, and must not inherit anything from this one.
-        memory.store(function, None, _FUNCTION_BYTES)
+        memory.erase(function, _FUNCTION_BYTES)
 
     def _functor_fields(self, functor: Value) -> Iterator[Value]:
         if functor is None or heap_block(functor) is None:

@@ -77,6 +77,11 @@ class Memory:
             self._write(start, (old_bits & ~part | bits & part, known))
             mask, bits = mask >> 64, bits >> 64
 
+    def erase(self, address: int, size: int) -> None:
+        """As if a dead object had never been written."""
+        for start in range(address & -8, address + size, 8):
+            self._undo.append((start, self._words.pop(start, None)))
+
     def is_written(self, address: int) -> bool:
         return address in self._words
 

@@ -15,7 +15,7 @@ class Runtime:
     def __init__(self, memory: Memory) -> None:
         self._memory = memory
         models: dict[str, Model] = {
-            "_Zn[wa]m|malloc$": lambda call: memory.allocate(call.arguments[0]),
+            "_Zn[wa]m(?!Pv)|malloc$": lambda call: memory.allocate(call.arguments[0]),
             "_Zd[la]Pv|free$|__cxa_atexit$|_ZNSaIcE": lambda _: 0,
             # Nothing reads what a destructor leaves.
             r"_ZN\w+D[012]Ev$": lambda _: None,
