@@ -16,4 +16,4 @@ def no_ambient_settings():
 
 @pytest.fixture
 def fresh_tree(tmp_path):
-    return make_toy_tree(tmp_path / "source tree")
+    return make_toy_tree(tmp_path / "sourcés (v1.0)")

@@ -141,6 +141,13 @@ def test_a_named_toolkit_must_fit_the_stack(toolkit, monkeypatch):
     assert "CUDA_HOME is ignored" in passed_over.notes[0]
 
 
+def test_a_script_that_starts_nvcc_names_its_toolkit(toolkit, tmp_path):
+    script = tmp_path / "nvcc"
+    script.write_text(f'#!/bin/sh\nexec "{toolkit.nvcc}" "$@"\n')
+    script.chmod(0o755)
+    assert plan("8.6", toolkit=str(script)).toolkit == toolkit
+
+
 def test_json(fresh_tree, capsys):
     assert main(["plan", "--json", "--arch", "12.1", "--arch", "9.0+PTX", str(fresh_tree)]) == 0
     document = json.loads(capsys.readouterr().out)
@@ -179,3 +186,17 @@ def test_every_target_is_native_and_a_version_means_one_content(first, second):
             assert op.variants_for(sm) == op.op.variants_for(sm) != []
             assert not any(choose_image(op.images[each], sm).ptx for each in op.variants_for(sm))
     assert one.local_version != other.local_version or one.ops == other.ops
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "hint"),
+    [
+        ("--out", "file", "--out"),
+        ("--build-dir", "file/below", "--build-dir"),
+        ("--build-dir", "a,b", "','"),
+    ],
+)
+def test_a_folder_that_cannot_serve_is_named(fresh_tree, tmp_path, capsys, option, name, hint):
+    (tmp_path / "file").touch()
+    assert main(["build", str(fresh_tree), "--arch", "8.6", option, str(tmp_path / name)]) == 2
+    assert hint in capsys.readouterr().err.splitlines()[-1]

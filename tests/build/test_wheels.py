@@ -14,10 +14,12 @@ import pytest
 
 from archwheel.arch.sm import Sm
 from archwheel.build import plan, release
+from archwheel.build.fetch import from_pypi
 from archwheel.build.release import check_release
 from archwheel.cli import main
 from archwheel.errors import GapError
 from archwheel.manifest import LIBRARY_PATH
+from archwheel.stacks import find_stack
 from archwheel.verify import verify_paths
 from tests.build.toy_tree import archwheel, command, make_toy_tree, manifest_of, metadata_of
 
@@ -98,8 +100,9 @@ def test_an_unchanged_rebuild_compiles_nothing(tree, wheel, tmp_path):
     assert (tmp_path / wheel.name).read_bytes() == wheel.read_bytes()
 
 
-def test_another_folder_gives_the_same_bytes(wheel, fresh_tree, toolkit):
-    options = ["--no-compiler-cache", "--toolkit", toolkit.root]
+def test_another_folder_gives_the_same_bytes(wheel, fresh_tree):
+    as_pip_installs_it = from_pypi("cuda-13.0-wheels", find_stack().pypi) / "nvidia/cu13"
+    options = ["--no-compiler-cache", "--toolkit", as_pip_installs_it]
     hostile = {"NVCC_APPEND_FLAGS": "-arch=sm_75", "CXXFLAGS": "-O0", "MAX_JOBS": "4"}
     result = archwheel("build", fresh_tree, *TWO_GPUS, *options, **hostile)
     assert result.returncode == 0, result.stderr
@@ -186,8 +189,9 @@ def test_a_target_that_the_planner_drops_fails_verification(tree, wheel, tmp_pat
     [
         (lambda build, compiler: os.kill(compiler, signal.SIGKILL), 3, "lack of memory"),
         (lambda build, compiler: os.killpg(build.pid, signal.SIGINT), 130, "interrupted"),
+        (lambda build, compiler: build.kill(), -signal.SIGKILL, ""),
     ],
-    ids=["killed compiler", "ctrl-c"],
+    ids=["killed compiler", "ctrl-c", "killed build"],
 )
 def test_a_stopped_build_says_why_and_resumes(tree, edit, tmp_path, stop, status, hint):
     # One compiler at a time: the kernel is finished when op.cpp starts to wait on the pipe.
@@ -214,6 +218,7 @@ def test_a_stopped_build_says_why_and_resumes(tree, edit, tmp_path, stop, status
         errors = build.communicate(timeout=120)[1]
     assert (build.returncode, hint in errors.splitlines()[-1]) == (status, True), errors
     assert not list(tmp_path.iterdir())
+    wait_until_gone(build)
 
     pipe.unlink()
     pipe.touch()
@@ -222,14 +227,26 @@ def test_a_stopped_build_says_why_and_resumes(tree, edit, tmp_path, stop, status
     assert (KERNEL in errors, KERNEL in resumed.stderr) == (True, False)
 
 
+def processes_of(build):
+    """The live processes in the session that the build leads, as folders of /proc."""
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if os.getsid(int(process.name)) == build.pid and (process / "exe").exists():
+                yield process
+
+
 def reader_of(pipe, build):
-    """Waits for a process of the build's own session to open the pipe."""
     while build.poll() is None:
-        for process in Path("/proc").glob("[0-9]*"):
+        for process in processes_of(build):
             with suppress(OSError):
-                if os.getsid(int(process.name)) == build.pid and pipe in map(
-                    Path.readlink, (process / "fd").iterdir()
-                ):
+                if pipe in map(Path.readlink, (process / "fd").iterdir()):
                     return int(process.name)
         time.sleep(0.1)
     pytest.fail(build.stderr.read())
+
+
+def wait_until_gone(build):
+    deadline = time.monotonic() + 120
+    while left := list(processes_of(build)):
+        assert time.monotonic() < deadline, [(each / "comm").read_text() for each in left]
+        time.sleep(0.1)

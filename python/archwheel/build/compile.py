@@ -11,7 +11,7 @@ from pathlib import Path
 from archwheel.build.generate import compiled_sources, write_plan
 from archwheel.build.jobs import Jobs
 from archwheel.build.plan import WheelPlan
-from archwheel.build.process import run_tool, say, step
+from archwheel.build.process import run_tool, say, step, tied_to_this_process
 from archwheel.build.source import SourceTree
 from archwheel.build.toolchain import Toolchain
 from archwheel.errors import ToolchainError
@@ -74,13 +74,12 @@ class Compiler:
             "CMAKE_CXX_COMPILER": chain.compiler,
             "CMAKE_CUDA_COMPILER": chain.toolkit.nvcc,
             "CMAKE_CUDA_HOST_COMPILER": chain.compiler,
-            "CMAKE_CUDA_FLAGS": shlex.join(self.nvcc_flags),
+            # CMake identifies nvcc by linking a program, which needs the target CPU's runtime.
+            "CMAKE_CUDA_FLAGS": shlex.join([*self.nvcc_flags, f"-L{chain.cudart.parent}"]),
             "CMAKE_MODULE_LINKER_FLAGS": "-static-libstdc++" if chain.static_libstdcxx else "",
         }
         if chain.cross:
             settings |= {
-                # CMake identifies nvcc by linking a program, which needs that CPU's runtime.
-                "CMAKE_CUDA_FLAGS": shlex.join([*self.nvcc_flags, f"-L{chain.cudart.parent}"]),
                 "CMAKE_SYSTEM_NAME": "Linux",
                 "CMAKE_SYSTEM_PROCESSOR": chain.cpu,
                 "CMAKE_TRY_COMPILE_TARGET_TYPE": "STATIC_LIBRARY",
@@ -96,7 +95,7 @@ class Compiler:
         settings = {"NINJA_STATUS": "  [%f/%t] ", "ARCHWHEEL_NVCC_THREADS": str(threads)}
         output = []
         with subprocess.Popen(
-            [self.toolchain.ninja, f"-j{processes}"],
+            tied_to_this_process(self.toolchain.ninja, f"-j{processes}"),
             cwd=self.folder,
             env={**os.environ, **_CLEARED, **self.environment, **settings},
             stdin=subprocess.DEVNULL,

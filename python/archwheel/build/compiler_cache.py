@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from archwheel.build.process import run_tool, say
+from archwheel.build.process import run_tool, say, tied_to_this_process
 from archwheel.errors import ToolchainError
 
 _START_SECONDS = 60
@@ -29,13 +29,12 @@ def compiler_cache(sccache: Path, storage: Path) -> Iterator[dict[str, str]]:
     with tempfile.TemporaryDirectory(prefix="sccache-", dir=None if short else "/tmp") as folder:
         socket, log = Path(folder, "socket"), Path(folder, "log")
         client = {"SCCACHE_SERVER_UDS": str(socket), "ARCHWHEEL_SCCACHE": str(sccache)}
-        # As our child, it shares this build's priority and its Ctrl-C. The time limit is for a
-        # server whose parent was killed.
+        # As our child, it shares this build's priority and its Ctrl-C.
         foreground = {"SCCACHE_START_SERVER": "1", "SCCACHE_NO_DAEMON": "1"}
-        defaults = {"SCCACHE_DIR": str(storage), "SCCACHE_IDLE_TIMEOUT": "3600"}
+        defaults = {"SCCACHE_DIR": str(storage), "SCCACHE_IDLE_TIMEOUT": "0"}
         with log.open("w") as output:
             server = subprocess.Popen(
-                [sccache],
+                tied_to_this_process(sccache),
                 env={**defaults, **os.environ, **client, **foreground},
                 stdin=subprocess.DEVNULL,
                 stdout=output,

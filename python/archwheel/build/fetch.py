@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from archwheel.build.process import locked, run_tool, say, step
+from archwheel.build.process import locked, make_folder, run_tool, say, step
 from archwheel.errors import ToolchainError
 
 _CONDA_CLIENTS = ("micromamba", "mamba", "conda")
@@ -29,6 +29,7 @@ def cached_folder(name: str, key: object, fill: Callable[[Path], None]) -> Path:
     folder = cache_folder() / "toolchain" / f"{name}-{digest}"
     complete = folder / ".complete"
     if not complete.exists():
+        make_folder(folder.parent, "ARCHWHEEL_CACHE")
         with locked(folder):
             if not complete.exists():
                 shutil.rmtree(folder, ignore_errors=True)

@@ -36,7 +36,7 @@ STABLE_TORCH_LIBRARY_IMPL(archwheel, CUDA, m) {{
 
 def compiled_sources(wheel: WheelPlan) -> dict[str, tuple[Image, ...]]:
     """Each op source that is compiled, with its images. An op with no variant has none."""
-    sources = {}
+    sources: dict[str, tuple[Image, ...]] = {}
     for each in (each for each in wheel.ops if each.images):
         sources |= dict.fromkeys(each.op.sources, each.all_images)
         for variant, images in each.images.items():

@@ -5,16 +5,19 @@ import os
 import shlex
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from archwheel.errors import ToolchainError
+from archwheel.errors import InputError, ToolchainError
 
 _HEARTBEAT_SECONDS = 30
 _QUOTED_LINES = 40
+# prctl(PR_SET_PDEATHSIG, SIGTERM), in a process of its own: `preexec_fn` is unsafe beside threads.
+_TIE = "import ctypes, os, sys; ctypes.CDLL(None).prctl(1, 15); os.execv(sys.argv[1], sys.argv[1:])"
 
 
 def say(message: str) -> None:
@@ -63,6 +66,22 @@ def run_tool(
         heading = f"this command failed with status {result.returncode}: {shlex.join(words)}"
         raise ToolchainError("\n  ".join([heading, *output]))
     return result.stdout
+
+
+def tied_to_this_process(*command: str | Path) -> list[str | Path]:
+    """The command, made to end if this process is killed, so that no orphan holds the folder."""
+    return [sys.executable, "-I", "-S", "-c", _TIE, *command]
+
+
+def make_folder(folder: Path, setting: str) -> None:
+    """`setting` is how the user chooses another."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise InputError(
+            f"cannot write to {folder} ({error.strerror}); choose another folder with {setting}"
+        ) from error
 
 
 @contextmanager

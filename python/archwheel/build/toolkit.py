@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -97,7 +98,7 @@ def _inspect(text: str, origin: str, stack: Stack) -> Toolkit:
     release = nvcc and re.search(r"release (\d+)\.(\d+)", run_tool([nvcc, "--version"]))
     if not nvcc or not release:
         raise InputError(f"{origin} is {text!r}, where there is no nvcc; name the toolkit's folder")
-    toolkit = Toolkit(nvcc.resolve().parent.parent, (int(release[1]), int(release[2])))
+    toolkit = Toolkit(_root_of(nvcc), (int(release[1]), int(release[2])))
     if toolkit.version[0] != stack.cuda[0]:
         raise InputError(
             f"{toolkit.root} is CUDA {dotted(toolkit.version)}, and the torch of stack "
@@ -105,3 +106,14 @@ def _inspect(text: str, origin: str, stack: Stack) -> Toolkit:
         )
     find_cudart(toolkit.root, toolkit.version[0])
     return toolkit
+
+
+def _root_of(nvcc: Path) -> Path:
+    """The nvcc on PATH is often a script that starts the real one, which knows where it lives."""
+    command = [str(nvcc.resolve()), "--dryrun", "-E", "-x", "cu", os.devnull]
+    listing = subprocess.run(command, capture_output=True, text=True, errors="replace").stderr
+    real = re.search(r"^#\$ _HERE_=(.+)", listing, re.MULTILINE)
+    # Debian's real one lives apart from the toolkit's headers and libraries.
+    if real and (Path(real[1]).parent / "nvvm").is_dir():
+        return Path(real[1]).resolve().parent
+    return nvcc.resolve().parent.parent

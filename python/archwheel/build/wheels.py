@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -19,13 +20,15 @@ from archwheel.build.compiler_cache import compiler_cache
 from archwheel.build.fetch import cache_folder
 from archwheel.build.jobs import choose_jobs
 from archwheel.build.plan import Plan, WheelPlan
-from archwheel.build.process import locked, say, step
+from archwheel.build.process import locked, make_folder, say, step
 from archwheel.build.source import SourceTree
 from archwheel.build.toolchain import pinned_triton, provide_toolchain
 from archwheel.build.triton_check import check_triton
 from archwheel.errors import GapError, InputError
 from archwheel.manifest import BuiltOp, BuiltStack, BuiltVariant, Manifest
 from archwheel.verify import require_verified
+
+_SPECIAL_TO_TOOLS = re.compile(r"""[,:;$`"'\\\n]""")
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,19 @@ class Workspace:
     compiler_cache: bool = True
 
     def make_out(self) -> None:
-        try:
-            self.out.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise InputError(
-                f"cannot use {self.out} as the output folder ({error.strerror}); change --out"
-            ) from error
+        make_folder(self.out, "--out")
+
+    def make_build_folder(self) -> Path:
+        folder = (self.build_folder or self.source.root / "build").resolve()
+        for path, fix in (
+            (self.source.root, "move the sources"),
+            (folder, "change --build-dir"),
+            (cache_folder(), "set ARCHWHEEL_CACHE"),
+        ):
+            if special := _SPECIAL_TO_TOOLS.search(str(path)):
+                raise InputError(f"nvcc and CMake cannot use the {special[0]!r} in {path}; {fix}")
+        make_folder(folder, "--build-dir")
+        return folder
 
 
 def build_wheels(plan: Plan, workspace: Workspace, *, local_versions: bool = True) -> list[Path]:
@@ -49,13 +59,13 @@ def build_wheels(plan: Plan, workspace: Workspace, *, local_versions: bool = Tru
     source = workspace.source
     source.require_sources(each.op for each in plan.whole.ops if each.images)
     jobs = choose_jobs()
+    base = workspace.make_build_folder()
     workspace.make_out()
     if ignored := list(filter(os.environ.get, FLAG_VARIABLES)):
         say(f"  note: ignoring {', '.join(ignored)}, which would change the wheel unrecorded")
 
     toolchain = provide_toolchain(plan)
     # CMake cannot change compilers in a folder, or follow one that has moved.
-    base = (workspace.build_folder or source.root / "build").resolve()
     key = hashlib.sha256(repr((source, base, toolchain, plan.nvcc_flags)).encode()).hexdigest()
     folder = base / f"{plan.stack.name}-{plan.cpu}-{key[:8]}"
     staging = folder / "wheels"
