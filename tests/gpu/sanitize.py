@@ -15,19 +15,38 @@ from archwheel.errors import GapError, ToolchainError
 from archwheel.kernel_table import kernel_table
 
 TOOLS = ("memcheck", "racecheck")
+OVERRUN = """
+import torch
+from archwheel import ops
+x, weight = (torch.zeros(rows, 64, dtype=torch.half, device="cuda") for rows in (1, 64))
+weight.untyped_storage().resize_(weight.nbytes - 16)
+ops.fused_a_gemm(x, weight, backend="cuda:sm80").cpu()
+"""
 
 
-def sanitize(tool):
+def watch(tool, *python_arguments):
     command = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1"]
-    command += ["--kernel-name", "kernel_substring=archwheel"]
-    command += [sys.executable, "-m", "pytest", "-q", "-m", "sanitizer", Path(__file__).parent]
+    command += ["--kernel-name", "kernel_substring=archwheel", sys.executable, *python_arguments]
     # Inside one of torch's pooled blocks, an overrun would look like a valid access.
     environment = os.environ | {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"}
-    result = subprocess.run(
-        [*command, *sys.argv[1:]], env=environment, stdout=subprocess.PIPE, text=True
+    return subprocess.run(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )
+
+
+def is_clean(tool):
+    suite = ["-m", "pytest", "-q", "-m", "sanitizer", Path(__file__).parent, *sys.argv[1:]]
+    result = watch(tool, *suite)
     print(f"--- {tool}\n{result.stdout}", flush=True)
     return result.returncode == 0
+
+
+def catches_an_overrun():
+    """A clean report means nothing unless these settings really watch our kernels."""
+    result = watch("memcheck", "-c", OVERRUN)
+    caught = result.returncode != 0 and "Invalid __global__ read" in result.stdout
+    print("--- a planted 16-byte overrun:", "caught" if caught else f"MISSED\n{result.stdout}")
+    return caught
 
 
 def main():
@@ -39,7 +58,10 @@ def main():
         print("no compiled variant runs here", *choices, sep="\n", file=sys.stderr)
         return ToolchainError.exit_code
     with ThreadPoolExecutor() as pool:
-        return 0 if all(list(pool.map(sanitize, TOOLS))) else GapError.exit_code
+        checks = [pool.submit(is_clean, tool) for tool in TOOLS]
+        if ops.support("fused_a_gemm").variant:
+            checks.append(pool.submit(catches_an_overrun))
+    return 0 if all(check.result() for check in checks) else GapError.exit_code
 
 
 if __name__ == "__main__":

@@ -148,12 +148,13 @@ def _choose(
     if sm is None:
         return _choose_without_gpu(op, device, forced, uncovered)
     key = (op, sm, forced, *uncovered.items())
-    if key not in _choices:
+    choice = _choices.get(key)
+    if choice is None:
         setup = loader.setup()
         if failure := _triton_failures.get((op, sm)):
             setup = replace(setup, triton_rejection=lambda _: failure)
-        _choices[key] = choose(op, sm, setup, forced=forced, uncovered=uncovered)
-    return _choices[key]
+        choice = _choices[key] = choose(op, sm, setup, forced=forced, uncovered=uncovered)
+    return choice
 
 
 def _choose_without_gpu(
