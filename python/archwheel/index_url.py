@@ -26,7 +26,8 @@ def normalize_index(text: str) -> str:
     if not text or not text.isprintable():
         raise InputError(f"{text!r} is not an index; {advice}")
     if "://" not in text:
-        text = Path(text).expanduser().absolute().as_uri()
+        # Path.expanduser raises for a user who does not exist.
+        text = Path(os.path.expanduser(text)).absolute().as_uri()  # noqa: PTH111
     try:
         parts = urlsplit(text)
         remote = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -74,6 +74,7 @@ FAULTS = {
     "an `a` image": (machine("12.1", "cu130.sm120a"), "sm_120a runs on 12.0 only", INSTALL),
     "one of two GPUs": (machine("8.6 9.0", "cu130.sm86"), "(SM 9.0)", INSTALL),
     "the tools alone": (machine("8.6", None), "the tools alone", INSTALL),
+    "beside a GPU with no kernel": (machine("7.5 8.6", None), "alone", f"{INSTALL} --arch 8.6"),
     "a named GPU": (
         machine("8.6 9.0", "cu130.sm86", named=True),
         "(SM 9.0)",
@@ -182,6 +183,13 @@ def test_with_no_index_the_fix_builds_for_every_gpu_and_for_the_driver(monkeypat
     problem = diagnose(machine("8.6 9.0", "cu130.sm86", **OLD_DRIVER)).problems[0]
     assert problem.fix.startswith("nox -s build -- --arch '8.6;9.0' --stack cu128 && ")
     assert " torch==2.10.0 dist/" in problem.fix
+
+
+def test_an_index_that_cannot_be_used_is_mentioned(monkeypatch):
+    monkeypatch.setenv("ARCHWHEEL_INDEX", "htps://127.0.0.1/")
+    diagnosis = diagnose(machine("9.0", "cu130.sm86"))
+    assert diagnosis.notes[0].startswith("ARCHWHEEL_INDEX: 'htps://127.0.0.1/' is not an index")
+    assert diagnosis.problems[0].fix.startswith("nox -s build")
 
 
 def test_its_reasons_are_the_ones_that_dispatch_gives():

@@ -69,6 +69,7 @@ def test_a_stack_can_be_named_for_an_image_build(index, dry_run):
         (["--index", "ftp://127.0.0.1/", "--arch", "8.6"], 2, "is not an index"),
         (["--index", "http://127.0.0.1:port/", "--arch", "8.6"], 2, "malformed"),
         (["--index", "no/such/folder", "--arch", "8.6"], 2, "has no catalog.json"),
+        (["--index", "~no-such-user/x", "--arch", "8.6"], 2, "has no catalog.json"),
         (["--index", "{}wrong/", "--arch", "8.6"], 2, "has no catalog.json"),
         (["--index", "{}", "--arch", "8.5"], 2, "8.5"),
         (["--index", "{}"], 3, "as in an image build, name them: --arch"),

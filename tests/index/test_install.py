@@ -10,7 +10,7 @@ import pytest
 
 from archwheel.index.add import set_yanked
 from tests.index.environments import serving
-from tests.index.wheels import RELEASE, our_wheel, publish_unverified
+from tests.index.wheels import RELEASE, our_wheel, publish_unverified, torch_wheel
 
 both_installers = pytest.mark.parametrize("installer", ["pip", "uv"])
 PIP = {"pip": "pip install", "uv": "uv pip install"}
@@ -144,8 +144,27 @@ def test_a_copy_that_shadows_the_new_wheel_is_reported(make_environment, index, 
     shutil.copytree(environment.site / "archwheel", tmp_path / "checkout/archwheel")
     environment.variables["PYTHONPATH"] = str(tmp_path / "checkout")
     result = environment.archwheel("install", "--index", index.url, "--arch", "8.6")
-    assert result.returncode == 3
+    assert result.returncode == 0
     assert f"Python finds archwheel in {tmp_path}/checkout/archwheel" in result.stderr
+
+
+def test_an_installer_that_is_set_to_install_elsewhere_is_caught(make_environment, index, tmp_path):
+    environment = make_environment(torch=False)
+    environment.variables["PIP_TARGET"] = str(tmp_path / "elsewhere")
+    options = ["--arch", "8.6", "--installer", "pip"]
+    result = environment.archwheel("install", "--index", index.url, *options)
+    assert result.returncode == 3
+    assert f"which is not {RELEASE}+cu130.sm86" in result.stderr
+
+
+def test_a_registry_torch_of_another_cuda_line_is_caught(make_environment, index, tmp_path):
+    torch_wheel(tmp_path / "registry/torch", "3.0.0", "14.0")
+    environment = make_environment(torch=False)
+    with serving(tmp_path / "registry") as registry:
+        environment.main_index = registry.url
+        result = environment.archwheel("install", "--index", index.url, "--arch", "8.6")
+    assert result.returncode == 1
+    assert "torch 3.0.0 has CUDA 14.0; run this again with --replace-torch" in result.stderr
 
 
 @both_installers

@@ -67,6 +67,11 @@ def test_the_table_shows_each_gpu_its_own_wheel(page, index):
     assert row(page, "8.9").inner_text().count("native sm_86") == 3
     assert row(page, "11.0").inner_text().count("PTX compute_90") == 3
     assert row(page, "7.5").get_by_role("button").count() == 0
+    assert (
+        page.locator(".fat code")
+        .inner_text()
+        .endswith(f"{RELEASE}+cu130.fat --extra-index-url {index.url}cu130/")
+    )
     page.set_viewport_size({"width": 360, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
 

@@ -94,7 +94,8 @@ def run(args: argparse.Namespace) -> int:
         print(shlex.join(command))
         return 0
     _say(shlex.join(map(without_credentials, command)))
-    run_installer(command, wheel)
+    if other_copy := run_installer(command, wheel):
+        _say(f"warning: Python finds archwheel in {other_copy} first; take that off PYTHONPATH")
     if not record_index(index):
         _say(f"could not record the index here; set {INDEX_VARIABLE} so that fixes can name it")
     print(f"installed archwheel {wheel.version}")

@@ -14,7 +14,9 @@ from archwheel.doctor.remedy import (
     remedy,
     uncovered_by_torch,
 )
+from archwheel.errors import InputError
 from archwheel.fixes import archwheel_command
+from archwheel.index_url import known_index
 from archwheel.kernel_table import kernel_table
 from archwheel.stacks import find_stack
 
@@ -45,7 +47,7 @@ def diagnose(facts: Facts) -> Diagnosis:
     supports = tuple(choose(op, sm, setup) for sm in facts.sms for op in kernel_table())
     # One command mends all of these together, so that no fix undoes another.
     faults = dict.fromkeys([*_torch_faults(facts), *_wheel_faults(facts, setup, supports)])
-    fix = remedy(facts, supports) if faults else ""
+    fix = remedy(facts) if faults else ""
     problems = [Problem(code, message, fix) for code, message in faults]
     problems += [*_driver_problems(facts), *_triton_problems(facts, supports)]
     return Diagnosis(facts, supports, tuple(dict.fromkeys(problems)), tuple(_notes(facts)))
@@ -129,6 +131,10 @@ def _triton_problems(facts: Facts, supports: tuple[Support, ...]) -> Iterator[Pr
 
 
 def _notes(facts: Facts) -> Iterator[str]:
+    try:
+        known_index()
+    except InputError as error:
+        yield f"{error}. Until then, fixes build from source."
     if not facts.named:
         yield from facts.local.notes
     if not facts.sms:

@@ -1,6 +1,5 @@
 """The one command that makes driver, torch and wheel agree, changing as little as it can."""
 
-from collections.abc import Sequence
 from importlib.metadata import PackageNotFoundError, version
 
 from packaging.version import InvalidVersion, Version
@@ -8,7 +7,6 @@ from packaging.version import InvalidVersion, Version
 from archwheel.arch.image import choose_image
 from archwheel.arch.parse import fat_sms
 from archwheel.arch.sm import Sm, sm_table
-from archwheel.dispatch.support import Cause, Support
 from archwheel.doctor.facts import Facts
 from archwheel.fixes import torch_fix, wheel_fix, without_kernels
 from archwheel.index.choose import covers
@@ -28,8 +26,10 @@ def uncovered_by_torch(facts: Facts) -> list[Sm]:
     return [sm for sm in facts.sms if images and choose_image(images, sm) is None]
 
 
-def remedy(facts: Facts, supports: Sequence[Support]) -> str:
+def remedy(facts: Facts) -> str:
     sms = [sm for sm in facts.sms if not without_kernels([sm])]
+    # Left to itself, `archwheel install` wants one wheel for all the local GPUs.
+    name_arch = facts.named or not sms or len(sms) < len(facts.sms)
     stack = _stack_for(facts)
     if stack is None:
         driver = find_stack().min_driver
@@ -44,12 +44,10 @@ def remedy(facts: Facts, supports: Sequence[Support]) -> str:
             # The library is whole, and what it needs from torch is not there.
             return torch_fix(manifest.stack.torch if manifest else stack.torch, reinstall=True)
         sms = sms or list(manifest.targets if manifest else fat_sms(stack.cuda))
-        return wheel_fix(sms, facts.torch.cuda, reinstall=bool(error), name_arch=_elsewhere(facts))
+        return wheel_fix(sms, facts.torch.cuda, reinstall=bool(error), name_arch=name_arch)
 
-    causes = {rejection.cause for support in supports for rejection in support.rejected}
     if (
         manifest
-        and Cause.NOT_BUILT not in causes
         and all(covers(manifest, sm) for sm in sms)
         and Version(manifest.stack.cuda).major == stack.cuda[0]
     ):
@@ -57,11 +55,7 @@ def remedy(facts: Facts, supports: Sequence[Support]) -> str:
     if not sms:
         return torch_fix(stack.torch)
     replace_torch = facts.torch is not None
-    return wheel_fix(sms, str(stack.cuda[0]), replace_torch=replace_torch, name_arch=facts.named)
-
-
-def _elsewhere(facts: Facts) -> bool:
-    return facts.named or not facts.sms
+    return wheel_fix(sms, str(stack.cuda[0]), replace_torch=replace_torch, name_arch=name_arch)
 
 
 def _stack_for(facts: Facts) -> Stack | None:

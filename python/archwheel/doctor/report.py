@@ -10,7 +10,6 @@ from dataclasses import asdict
 from archwheel import __version__
 from archwheel.arch.image import Image, choose_image
 from archwheel.arch.sm import Sm
-from archwheel.dispatch.support import Support
 from archwheel.doctor.diagnosis import Diagnosis
 from archwheel.doctor.facts import Facts
 
@@ -159,17 +158,17 @@ def _triton_lines(facts: Facts) -> list[str]:
 
 def _support_lines(diagnosis: Diagnosis) -> Iterator[str]:
     width = max(len(support.op) for support in diagnosis.supports)
+    said: dict[str, str] = {}
     for support in diagnosis.supports:
         head = f"  {support.sm!s:5} {support.op:{width}}  {support.backend:9}  "
-        for row, reason in enumerate(_reasons(support)):
-            yield (" " * len(head) if row else head) + reason
-
-
-def _reasons(support: Support) -> list[str]:
-    if image := support.image:
-        how = "compiled by the driver from" if image.ptx else "native"
-        return [f"variant {support.variant}, {how} {image}"]
-    return [f"not {each.backend}: {each.reason}" for each in support.rejected]
+        if image := support.image:
+            how = "compiled by the driver from" if image.ptx else "native"
+            yield f"{head}variant {support.variant}, {how} {image}"
+        for each in support.rejected:
+            repeated = said.get(each.backend) == each.reason
+            yield f"{head}not {each.backend}: {'as above' if repeated else each.reason}"
+            said[each.backend] = each.reason
+            head = " " * len(head)
 
 
 def _text(image: Image | None) -> str | None:

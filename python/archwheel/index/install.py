@@ -89,19 +89,20 @@ def installer_command(
     return [*installer.install, *wanted, "--extra-index-url", f"{index}{wheel.root}/"]
 
 
-def run_installer(command: Sequence[str], wheel: Entry) -> None:
-    """Replaces the package that is running, so nothing may be imported or read from it after."""
+def run_installer(command: Sequence[str], wheel: Entry) -> str | None:
+    """Replaces the package that is running, so nothing may be imported or read from it after.
+
+    Returns the folder of a copy on PYTHONPATH that hides the new wheel, if there is one.
+    """
     if status := subprocess.run(command, check=False).returncode:
         shown = shlex.join(map(without_credentials, command))
         raise ToolchainError(f"the installer failed with status {status} (see above): {shown}")
-    located = subprocess.run(
-        [sys.executable, "-P", "-c", _LOCATE], capture_output=True, check=False
-    )
-    place, version = ("nowhere", None) if located.returncode else json.loads(located.stdout)
-    if version != str(wheel.version):
+    place, version = _locate()
+    hidden = version != str(wheel.version)
+    if hidden and _locate("-E")[1] != str(wheel.version):
         raise ToolchainError(
             f"the installer succeeded, but Python finds archwheel in {place}, which is not "
-            f"{wheel.version}; take that folder off PYTHONPATH, or run this again with --reinstall"
+            f"{wheel.version}; check where the installer's settings send it, or add --reinstall"
         )
     torch = installed_torch()
     if gap := torch and torch_gap(wheel.compiled, torch):
@@ -109,3 +110,13 @@ def run_installer(command: Sequence[str], wheel: Entry) -> None:
             f"{wheel.version} is installed, but it {gap}; run this again with --replace-torch, or "
             "install such a torch from PyTorch's own index"
         )
+    return place if hidden else None
+
+
+def _locate(*flags: str) -> tuple[str, str | None]:
+    command = [sys.executable, *flags, "-P", "-c", _LOCATE]
+    result = subprocess.run(command, capture_output=True, check=False)
+    if result.returncode:
+        return "no folder", None
+    place, version = json.loads(result.stdout.splitlines()[-1])
+    return place, version

@@ -68,10 +68,11 @@ def _cell(runs: Sequence[Run], wheel: Entry, op: str, sm: Sm) -> tuple[Image, st
 
 def _offers(wheels: Sequence[Entry], sm: Sm) -> list[_Offer]:
     covering = [wheel for wheel in wheels if covers(wheel.compiled, sm)]
+    cpus = {str(wheel.cpu) for wheel in covering}
+    # A GPU that comes with one CPU type is offered wheels for another only for want of its own.
+    cpus = (cpus & {sm_table()[sm].cpu}) or cpus
     by_version: dict[str, _Offer] = {}
-    for cpu in sorted({str(wheel.cpu) for wheel in covering}, reverse=True):
+    for cpu in sorted(cpus, reverse=True):
         if best := best_wheel([wheel for wheel in covering if wheel.cpu == cpu], [sm]):
             by_version.setdefault(str(best.version), _Offer(best, [])).cpus.append(cpu)
-    # A GPU that comes with one CPU type only is offered other wheels only for want of that one.
-    offers = list(by_version.values())
-    return [offer for offer in offers if sm_table()[sm].cpu in offer.cpus] or offers
+    return list(by_version.values())
