@@ -65,10 +65,10 @@ def test_cutlass_kernels_for_another_architecture_are_stubs_though_large(public_
     assert set(statuses(report, *mla, "12.0")) == {"stub"}
 
 
-def test_cuda_11_wheel_from_maxwell_to_blackwell(public_wheel):
+def test_cuda_11_wheel_from_pascal_to_blackwell(public_wheel):
     wheel = public_wheel("cupy-cuda11x==13.6.0")
     for driver, beyond_hopper in (520, "ptx"), (470, "missing"):
-        report = verify(wheel, "5.2", "6.1", "8.6", "12.0", driver=driver)
+        report = verify(wheel, "6.1", "7.5", "8.6", "12.0", driver=driver)
         assert {tuple(row.status.values()) for row in report.libraries} == {
             ("native", "native", "native", beyond_hopper)
         }

@@ -26,6 +26,12 @@ _TRAP = re.compile(_INSTRUCTION_START + rb"(?:trap|brkpt)\s*;")
 _INLINE_BREAKPOINT = re.compile(rb"\nbrkpt;\s*+(?!bra|ret|exit|[\w$]+:)")
 _TENSOR_CORE = re.compile(rb"mma[._]")
 _WAITS = re.compile(rb"nanosleep|%clock|%globaltimer")
+_LABEL = re.compile(rb"(?<![\w$.:])([\w$]++):(?!:)")
+_BRANCH = re.compile(_INSTRUCTION_START + rb"bra(?:\.uni)?\s+([\w$]+)")
+_ENDS_THREAD = re.compile(_INSTRUCTION_START + rb"(?:trap|brkpt|ret|exit)\s*$")
+_TRAP_WORDS = (b"trap;", b"brkpt;", b"__assertfail")
+# A guard against the wrong architecture stands at the start of its kernel.
+_OPENING_BYTES = 4096
 _MAX_CALL_DEPTH = 4
 _LONGEST_LINE = 200
 
@@ -68,9 +74,12 @@ class Ptx:
 
     def _classify(self, start: int, end: int, depth: int) -> Body:
         text = self._text
-        has_breakpoints = self._has_breakpoints and text.find(b"brkpt", start, end) >= 0
-        if not has_breakpoints and self._stores(start, end):
-            return Body.WORKS
+        if self._stores(start, end):
+            opening = text[start : min(start + _OPENING_BYTES, end)]
+            if any(word in opening for word in _TRAP_WORDS) and _ends_before_its_work(opening):
+                return idle_body(watches=False, prints=b"vprintf" in opening, traps=True)
+            if not self._has_breakpoints or text.find(b"brkpt", start, end) < 0:
+                return Body.WORKS
         code = _COMMENT.sub(b"", text[start:end])
         called = {name.decode() for name in _CALL.findall(code)}
         gutted = "vprintf" in called and len(_INLINE_BREAKPOINT.findall(code)) > 1
@@ -102,6 +111,32 @@ class Ptx:
             body = self._classify(*self._functions[name], depth + 1)
             self._function_bodies[name] = Body.WORKS if body is Body.GUTTED else body
         return self._function_bodies[name]
+
+
+def _ends_before_its_work(opening: bytes) -> bool:
+    """Whether every path ends before any write. Compilers keep the code after a trap."""
+    falls_through = True
+    labels_ahead: set[bytes] = set()
+    for statement in _COMMENT.sub(b"", opening).split(b";")[:-1]:
+        for label in labels_ahead.intersection(_LABEL.findall(statement)):
+            labels_ahead.remove(label)
+            falls_through = True
+        if not falls_through:
+            continue
+        called = {name.decode() for name in _CALL.findall(statement)}
+        if branch := _BRANCH.search(statement):
+            labels_ahead.add(branch[1])
+        elif "__assertfail" in called or _ENDS_THREAD.search(statement):
+            falls_through = b"@" in statement
+        elif (
+            called - DIAGNOSTIC_FUNCTIONS
+            or b"brx." in statement
+            or any(_effect(*access) is Body.WORKS for access in _ACCESS.findall(statement))
+        ):
+            return False
+        if not falls_through and not labels_ahead:
+            return True
+    return False
 
 
 def _effect(instruction: bytes, modifiers: bytes) -> Body:

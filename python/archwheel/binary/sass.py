@@ -11,9 +11,11 @@ from archwheel.binary.body import DIAGNOSTIC_FUNCTIONS, Body, idle_body
 
 INSTRUCTION_BYTES = 16
 
-_STG, _BPT, _NANOSLEEP = 0x186, 0x15C, 0x15D
+_STG, _EXIT, _BPT, _NANOSLEEP = 0x186, 0x14D, 0x15C, 0x15D
 _CALL_ABSOLUTE, _CALL_RELATIVE, _BSSY, _BRA = 0x143, 0x144, 0x145, 0x147
 _CONTROL_FLOW = frozenset({0x118, *range(0x141, 0x160)})  # NOP; BSYNC to NANOSLEEP
+# All but NOP, BSYNC, BSSY, YIELD, WARPSYNC, LEPC and BMOV (2).
+_LEAVES_THE_PATH = _CONTROL_FLOW - {0x118, 0x141, 0x145, 0x146, 0x148, 0x14E, 0x155, 0x156}
 # LD, LDG (2), LDGMC (2), LDGSTS, UTMALDG, and the prefetches CCTL, UTMAPF and UBLKPF.
 _READS = frozenset({0x180, 0x181, 0x17E, 0x1A4, 0x1A5, 0x1AE, 0x1B4, 0x18F, 0x1B8, 0x1BC})
 # Constant, local and shared memory, shuffles, fences and barriers.
@@ -29,6 +31,8 @@ _SPECIAL_REGISTER_READS = (0x005, 0x0CB, 0x119, 0x1C3)  # CS2R, CS2UR, S2R, S2UR
 _CLOCKS = range(0x50, 0x54)  # SR_CLOCKLO to SR_GLOBALTIMERHI
 _REGISTER_FORM = 1
 _ALWAYS = 7
+# A guard against the wrong architecture stands at the start of its kernel.
+_OPENING_BYTES = 128 * INSTRUCTION_BYTES
 
 
 class _Code:
@@ -55,22 +59,31 @@ class _Code:
         value = word >> first & (1 << count) - 1
         return value - (value >> count - 1 << count) if signed else value
 
-    def branch_targets(self) -> set[int]:
-        targets = {at + 4 * self.bits(at, 34, 30) for at in self.find(_BSSY)}
-        for operation in (_BRA, _CALL_RELATIVE):
-            for at in self.find(operation):
-                words = self.bits(at, 34, 48, signed=True)
-                if self.sm.major >= 9:
-                    words = words << 8 | self.bits(at, 16, 8)
-                targets.add(at + 4 * words)
-        return {target + INSTRUCTION_BYTES for target in targets}
+    def is_predicated(self, offset: int) -> bool:
+        return self.bits(offset, 12, 4) != _ALWAYS
+
+    def target(self, offset: int) -> int:
+        """Of a BSSY, a BRA or a relative CALL."""
+        if self.bits(offset, 0, 9) == _BSSY:
+            words = self.bits(offset, 34, 30)
+        else:
+            words = self.bits(offset, 34, 48, signed=True)
+            if self.sm.major >= 9:
+                words = words << 8 | self.bits(offset, 16, 8)
+        return offset + INSTRUCTION_BYTES + 4 * words
 
 
 def classify(instructions: bytes, sm: Sm, callees: Callable[[], Set[str]]) -> Body:
     """`callees` names the functions outside these instructions that they call."""
     code = _Code(instructions, sm)
-    if code.has(_STG) and not code.has(_BPT):
-        return Body.WORKS
+    if code.has(_STG):
+        opening = _Code(instructions[:_OPENING_BYTES], sm)
+        if opening.has(_BPT) or opening.has(_CALL_ABSOLUTE):
+            called = callees()
+            if called <= DIAGNOSTIC_FUNCTIONS and _ends_before_its_work(opening, called):
+                return idle_body(watches=False, prints="vprintf" in called, traps=True)
+        if not code.has(_BPT):
+            return Body.WORKS
     operations = code.operations()
     called = callees() if _CALL_ABSOLUTE in operations else set()
     if "vprintf" in called and not operations & _TENSOR_CORE and _has_breakpoints_inline(code):
@@ -85,16 +98,41 @@ def classify(instructions: bytes, sm: Sm, callees: Callable[[], Set[str]]) -> Bo
     )
 
 
+def _ends_before_its_work(opening: _Code, called: Set[str]) -> bool:
+    """Whether every path ends before any write. Compilers keep the code after an assertion."""
+    pending, seen = [0], set()
+    while pending:
+        if (at := pending.pop()) in seen:
+            continue
+        seen.add(at)
+        if not 0 <= at < len(opening.code):
+            return False
+        operation = opening.bits(at, 0, 9)
+        is_call = operation == _CALL_ABSOLUTE and bool(called)
+        if operation == _BPT or (is_call and "vprintf" not in called):
+            if not opening.is_predicated(at):
+                continue
+        elif operation == _EXIT:
+            if not opening.is_predicated(at) and opening.bits(at, 87, 4) == _ALWAYS:
+                continue
+        elif operation == _BRA:
+            pending.append(opening.target(at))
+        elif operation in _WRITES or (operation in _LEAVES_THE_PATH and not is_call):
+            return False
+        pending.append(at + INSTRUCTION_BYTES)
+    return True
+
+
 def _has_breakpoints_inline(code: _Code) -> bool:
     """Whether breakpoints stand amid straight-line code, each where an instruction was dropped.
 
     A failed check ends its block, so what follows its trap is a jump or the target of one.
     """
-    targets = code.branch_targets()
+    targets = {code.target(at) for each in (_BSSY, _BRA, _CALL_RELATIVE) for at in code.find(each)}
     inline = [
         at
         for at in code.find(_BPT)
-        if code.bits(at, 12, 4) == _ALWAYS
+        if not code.is_predicated(at)
         and (following := at + INSTRUCTION_BYTES) not in targets
         and code.bits(following, 0, 9) not in _CONTROL_FLOW
     ]

@@ -111,10 +111,13 @@ class _Page:
     def _table(self, section: Section, one_by_one: bool) -> Iterator[str]:
         targets, lines = section.summary.targets, section.lines
         listed = [line for line in lines if line.fails or one_by_one]
-        room = max(min(self._width - self._cell * len(targets) - 4, _WIDEST_LABEL), 16)
+        room = max(min(self._width - self._cell * len(targets) - 4, _WIDEST_LABEL), 8)
         self._label_width = min(max([26, *(len(line.label) for line in listed)]), room) + 4
         for heading, same in groupby(lines, self._heading):
             group = list(same)
+            if len(heading) >= self._label_width:
+                yield self.paint(heading, _BOLD)
+                heading = ""
             title = heading.ljust(self._label_width) + self._heads(targets)
             yield self.paint(title.rstrip(), _BOLD)
             if group[0].fails or one_by_one:

@@ -1,0 +1,33 @@
+from importlib.util import find_spec
+from pathlib import Path
+
+from archwheel.arch.sm import Sm
+from archwheel.verify import verify_paths
+from tests.binary.samples import run
+
+SOURCES = Path(__file__).with_name("sources")
+CSRC = Path(__file__).resolve().parents[2] / "csrc"
+WHEEL_NAME = "toy-1.0-py3-none-linux_x86_64.whl"
+AWKWARD_PATH = 'toy/<img src="x">`|[a](b) \x1b[31m\n\u202e&amp;\u00e9.so'
+
+
+def compile_host(toolkit, source, output):
+    torch = Path(find_spec("torch").origin).with_name("include")
+    includes = [f"-I{CSRC}", "-isystem", torch, "-isystem", toolkit.include]
+    defines = ["-DUSE_CUDA", "-DTORCH_TARGET_VERSION=0x020a000000000000"]
+    run("g++", "-c", "-std=c++20", "-O2", "-fPIC", *includes, *defines, source, "-o", output)
+    return output
+
+
+def verify(path, *targets, **options):
+    return verify_paths([path], [Sm.from_dotted(each) for each in targets] or None, **options)
+
+
+def table(rows):
+    """Each row's statuses, in the order of the targets."""
+    return {row.name: " ".join(row.status.values()) for row in rows}
+
+
+def reason(report, op, sm):
+    (row,) = (row for row in report.ops if row.name == op)
+    return row.verdicts[Sm.from_dotted(sm)].reason
