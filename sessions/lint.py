@@ -13,7 +13,6 @@ def lint(session: nox.Session) -> None:
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
-    update_support(check=True)
     sources = [
         str(path.relative_to(ROOT))
         for folder in ("csrc", "tests", "benchmarks")
@@ -22,3 +21,4 @@ def lint(session: nox.Session) -> None:
     ]
     session.log(f"clang-format on {len(sources)} files")
     session.run("clang-format", "--dry-run", "--Werror", *sources, log=False)
+    update_support(check=True)

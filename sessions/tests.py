@@ -4,6 +4,7 @@ from sessions import FROM_SOURCE, PINNED_TORCH, group, install
 
 # A file's tests share what its fixtures compile, so each file stays in one process.
 _PYTEST = ["python", "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]
+_INSTALLER_TESTS = ["tests/build/test_installers.py", "tests/build/test_fetch.py"]
 
 
 @nox.session
@@ -16,6 +17,6 @@ def tests(session: nox.Session) -> None:
 @nox.session
 def installers(session: nox.Session) -> None:
     """Install from a folder, the sdist and a git URL, with pip and with uv."""
-    install(session, *group("runtime"), "pytest>=9", "pytest-xdist", "pip")
-    selection = ["--dist=load", "-m", "installers", "tests/build/test_installers.py"]
+    install(session, *group("runtime"), "pytest>=9", "pytest-xdist", "pip", "nox")
+    selection = ["--dist=load", "-m", "installers", *_INSTALLER_TESTS]
     session.run(*_PYTEST, *selection, *session.posargs, env=FROM_SOURCE)
