@@ -2,8 +2,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from archwheel.arch.sm import Sm
+from archwheel.binary.elf import Elf
+from archwheel.binary.fatbin import find_fatbins
 from archwheel.verify import verify_paths
-from tests.binary.samples import run
+from tests.binary.samples import patched, run
 
 SOURCES = Path(__file__).with_name("sources")
 CSRC = Path(__file__).resolve().parents[2] / "csrc"
@@ -17,6 +19,14 @@ def compile_host(toolkit, source, output):
     defines = ["-DUSE_CUDA", "-DTORCH_TARGET_VERSION=0x020a000000000000"]
     run("g++", "-c", "-std=c++20", "-O2", "-fPIC", *includes, *defines, source, "-o", output)
     return output
+
+
+def damaged(source, target, image):
+    data = source.read_bytes()
+    entries = (entry for fatbin in find_fatbins(Elf(data)) for entry in fatbin.entries)
+    offset = next(entry.offset for entry in entries if str(entry.image) == image)
+    target.write_bytes(patched(data, offset, b"\xde\xad\xbe\xef"))
+    return target
 
 
 def verify(path, *targets, **options):

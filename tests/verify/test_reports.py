@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 
 from archwheel.verify import render_text
 from archwheel.verify.names import printable, short_name
-from tests.verify.helpers import AWKWARD_PATH, verify
+from tests.verify.helpers import AWKWARD_PATH, damaged, verify
 
 
 def test_gaps_come_first_with_their_reasons_and_the_verdict_last(cli, their_wheel):
@@ -43,10 +43,21 @@ def test_verdict_names_only_the_gpus_that_fail(cli, theirs):
 def test_long_report_is_brief_about_what_runs(cli, theirs, tmp_path):
     for name in "a.so", "b.so":
         shutil.copy(theirs / "ops.so", tmp_path / name)
+    for name in "c.so", "d.so", "e.so":
+        shutil.copy(theirs / "hopper.so", tmp_path / name)
     brief, full = (cli(tmp_path, "--arch", "9.0", *more).out for more in ([], ["--all"]))
-    assert re.search(r"^  12 ops +native$", brief, re.MULTILINE)
-    assert "toy::portable (a.so)" in brief and "toy::everywhere" not in brief
-    assert re.search(r"toy::everywhere \(b.so\) +native", full)
+    assert re.search(r"^  6 ops, 3 libraries +native$", brief, re.MULTILINE)
+    assert brief.count("toy::portable") == 1 and "toy::everywhere" not in brief
+    assert re.search(r"toy::everywhere +native", full)
+    assert brief.endswith(": 2 of 10 ops cannot run\n")
+
+
+def test_builds_of_one_op_are_told_apart_where_they_differ(cli, theirs, tmp_path):
+    shutil.copy(theirs / "ops.so", tmp_path / "a.so")
+    damaged(theirs / "ops.so", tmp_path / "b.so", "sm_90a")
+    out = cli(tmp_path, "--arch", "9.0").out
+    assert re.search(r"toy::hopper \(b.so\) +unknown", out)
+    assert out.endswith(": 2 of 10 ops cannot run; 2 of 10 ops cannot be judged\n")
 
 
 def test_every_sm_fits_a_narrow_terminal(their_wheel):

@@ -7,7 +7,7 @@ from archwheel.binary.fatbin import find_fatbins
 from archwheel.verify import scan
 from archwheel.verify.names import short_name
 from tests.binary.samples import compile_cuda, gencode, link, patched, run, write_wheel
-from tests.verify.helpers import SOURCES, WHEEL_NAME, reason, table, verify
+from tests.verify.helpers import SOURCES, WHEEL_NAME, damaged, reason, table, verify
 
 
 def kernel_table(report):
@@ -107,14 +107,6 @@ def test_ptx_needs_the_driver_of_its_own_version(theirs, tmp_path, version, driv
     newer = tmp_path / "newer.so"
     newer.write_bytes(patched(data, entry_header + 0x18, bytes([version[1], 0, version[0], 0])))
     assert table(verify(newer, "12.1", driver=driver).libraries) == {"newer.so": status}
-
-
-def damaged(source, target, image):
-    data = source.read_bytes()
-    entries = (entry for fatbin in find_fatbins(Elf(data)) for entry in fatbin.entries)
-    offset = next(entry.offset for entry in entries if str(entry.image) == image)
-    target.write_bytes(patched(data, offset, b"\xde\xad\xbe\xef"))
-    return target
 
 
 def test_unreadable_image_makes_its_kernels_unknown_and_spares_the_rest(theirs, tmp_path):

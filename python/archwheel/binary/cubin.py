@@ -31,6 +31,8 @@ _FIRST_SM_WITH_RESERVE, _RESERVED_SHARED_BYTES = Sm(9, 0), 1024
 class Cubin:
     def __init__(self, data: Buffer, start: int = 0, end: int | None = None) -> None:
         self._elf = elf = Elf(data, start, end)
+        self._bodies: dict[int, Body] = {}
+        self._unread_bytes = (len(data) if end is None else end) - start
         if elf.machine != EM_CUDA:
             raise FormatError("it is not a cubin")
         self.sm = Sm.from_number(elf.flags >> (8 if elf.abi_version >= _NEW_ABI else 0) & 0xFF)
@@ -68,7 +70,15 @@ class Cubin:
 
     def body(self, kernel: str) -> Body:
         index = self._code_sections[kernel]
+        if index not in self._bodies:
+            self._bodies[index] = self._classify(index)
+        return self._bodies[index]
+
+    def _classify(self, index: int) -> Body:
         code = self._elf.contents(self._elf.section_at(index))
+        self._unread_bytes -= len(code)
+        if self._unread_bytes < 0:
+            raise FormatError("its kernels overlap")
         if self.sm.major >= 7:
             return sass.classify(code, self.sm, lambda: self._callees(index))
         if self.sm.major >= 5:

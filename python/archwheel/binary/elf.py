@@ -6,6 +6,7 @@ one large wheel, so the few tables that matter are unpacked here in bulk. Each i
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
+from itertools import accumulate
 from struct import Struct
 from typing import NamedTuple
 
@@ -278,15 +279,17 @@ class Elf:
 
     def _names(self, start: int, size: int, offsets: list[int]) -> list[str]:
         table = self._take(start, size, "table of names")
+        # Splitting the table at once finds every name that is not the tail of another.
+        whole = table.decode().split("\0")[:-1] if table.isascii() else []
+        starts = accumulate((len(name) + 1 for name in whole), initial=0)
+        names = dict(zip(starts, whole, strict=False))
         allowance = _MAX_NAME_SHARING * size + 256 * len(offsets)
-        names = []
-        for offset in offsets:
-            name = text_at(table, offset, size)
-            allowance -= len(name)
+        for offset in set(offsets).difference(names):
+            names[offset] = text_at(table, offset, size)
+            allowance -= len(names[offset])
             if allowance < 0:
                 raise FormatError("its names are far longer than the table that holds them")
-            names.append(name)
-        return names
+        return list(map(names.__getitem__, offsets))
 
     def _symbol_table(self, section_type: int) -> list[Symbol]:
         table = next(iter(self.sections_of_type(section_type)), None)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, KeysView
-from functools import cached_property
 
 from archwheel.binary.body import DIAGNOSTIC_FUNCTIONS, Body, idle_body
 from archwheel.binary.buffer import FormatError
@@ -45,6 +44,8 @@ class Ptx:
         ends = [*(start for start, _, _ in found[1:]), len(text)]
         self._kernels: dict[str, tuple[int, int]] = {}
         self._functions: dict[str, tuple[int, int]] = {}
+        self._function_bodies: dict[str, Body] = {}
+        self._prints = any(name == "vprintf" for _, name, _ in found)
         for (start, name, is_kernel), end in zip(found, ends, strict=False):
             opening = _BODY_OR_END.search(text, start, end)
             if opening and opening[0] == b"{":
@@ -64,21 +65,13 @@ class Ptx:
             if match := pattern.match(self._text, at):
                 yield at, match[1].decode(), pattern is _ENTRY
 
-    @cached_property
-    def _has_breakpoints(self) -> bool:
-        return b"brkpt" in self._text
-
-    @cached_property
-    def _function_bodies(self) -> dict[str, Body]:
-        return {}
-
     def _classify(self, start: int, end: int, depth: int) -> Body:
         text = self._text
         if self._stores(start, end):
             opening = text[start : min(start + _OPENING_BYTES, end)]
             if any(word in opening for word in _TRAP_WORDS) and _ends_before_its_work(opening):
                 return idle_body(watches=False, prints=b"vprintf" in opening, traps=True)
-            if not self._has_breakpoints or text.find(b"brkpt", start, end) < 0:
+            if not self._prints or text.find(b"brkpt", start, end) < 0:
                 return Body.WORKS
         code = _COMMENT.sub(b"", text[start:end])
         called = {name.decode() for name in _CALL.findall(code)}

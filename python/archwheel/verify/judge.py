@@ -1,15 +1,20 @@
 """The verdict on anybody's libraries: each op by its kernels, and op-less libraries whole."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from archwheel.arch.sm import Sm
-from archwheel.binary.trace.results import LibraryTrace, TracedOp
 from archwheel.verify.kernels import Verdicts
 from archwheel.verify.library import Library
 from archwheel.verify.names import short_name
 from archwheel.verify.results import LibraryRow, OpRow, Problem, Row
 from archwheel.verify.status import Status, Verdict, combine
+
+if TYPE_CHECKING:
+    from archwheel.binary.trace.results import LibraryTrace, TracedOp
 
 # CUB compiles this empty kernel into every unit, only to ask which image the driver chose.
 _PROBE = re.compile(r"3cub.*11EmptyKernelIvE")

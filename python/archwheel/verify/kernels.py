@@ -1,6 +1,6 @@
 """Judges the kernels of one fatbin, each on the image that the driver would choose."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -54,8 +54,11 @@ class _Contents:
 
 
 def judge_fatbin(data: Buffer, fatbin: Fatbin, question: Question) -> FatbinFindings:
-    entries = [entry for entry in fatbin.entries if not entry.opaque]
-    images = sorted({entry.image for entry in entries}, key=lambda image: (image.ptx, image))
+    entries: dict[Image, list[Entry]] = {}
+    for entry in fatbin.entries:
+        if not entry.opaque:
+            entries.setdefault(entry.image, []).append(entry)
+    images = sorted(entries, key=lambda image: (image.ptx, image))
     choices = [choose_image(images, sm) for sm in question.targets]
     contents: dict[Image, _Contents] = {}
     for image in images:
@@ -63,8 +66,8 @@ def judge_fatbin(data: Buffer, fatbin: Fatbin, question: Question) -> FatbinFind
         # Each cubin is listed, since `#if` can leave a kernel out of some. PTX, which is slow to
         # list and made from the same source, only if no cubin has named the kernels.
         if examine or not image.ptx or all(each.error for each in contents.values()):
-            contents[image] = _read(data, entries, image, None if examine else ())
-    _settle_watchers(data, entries, contents)
+            contents[image] = _read(data, entries[image], None if examine else ())
+    _settle_watchers(data, entries.values(), contents)
 
     findings = FatbinFindings(fatbin.relocatable, tuple(image is not None for image in choices))
     for image, each in contents.items():
@@ -98,12 +101,11 @@ def no_image_reason(images: Collection[Image], device: Sm) -> str:
     return f"{nearest.reach} (built for {', '.join(map(str, images))})"
 
 
-def _read(
-    data: Buffer, entries: Iterable[Entry], image: Image, examine: Collection[str] | None
-) -> _Contents:
-    """Lists the kernels of `image`, and examines those in `examine`, or all if it is None."""
+def _read(data: Buffer, entries: Sequence[Entry], examine: Collection[str] | None) -> _Contents:
+    """Lists the kernels of one image, and examines those in `examine`, or all if it is None."""
+    image = entries[0].image
     contents = _Contents(label=str(image))
-    for entry in (entry for entry in entries if entry.image == image):
+    for entry in entries:
         try:
             code = entry.open(data)
             cubin = code if isinstance(code, Cubin) else None
@@ -122,7 +124,9 @@ def _read(
     return contents
 
 
-def _settle_watchers(data: Buffer, entries: list[Entry], contents: dict[Image, _Contents]) -> None:
+def _settle_watchers(
+    data: Buffer, images: Iterable[list[Entry]], contents: dict[Image, _Contents]
+) -> None:
     """A kernel that only reads is a stub if it writes when compiled for another architecture."""
     watchers = {
         name
@@ -134,8 +138,8 @@ def _settle_watchers(data: Buffer, entries: list[Entry], contents: dict[Image, _
         return
     writers = {
         name
-        for image in {entry.image for entry in entries}
-        for name, compiled in _read(data, entries, image, watchers).kernels.items()
+        for entries in images
+        for name, compiled in _read(data, entries, watchers).kernels.items()
         if compiled and compiled.body is Body.WORKS
     }
     for each in contents.values():

@@ -1,15 +1,20 @@
 """All that was found in one library, added up over its fatbins."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from archwheel.arch.image import Image
 from archwheel.binary.fatbin import Fatbin
 from archwheel.binary.host import HostNeeds
-from archwheel.binary.trace.results import LibraryTrace
 from archwheel.verify.kernels import Compiled, FatbinFindings, Verdicts
 from archwheel.verify.status import Status, Verdict, best, worst
+
+if TYPE_CHECKING:
+    from archwheel.binary.trace.results import LibraryTrace
 
 _UNLINKABLE = "it was compiled with -rdc, and another unit that it links with has no usable image"
 
@@ -52,11 +57,9 @@ class Library:
                 self.image_bytes[entry.image] += entry.stored_size
 
     def add_up(self) -> None:
-        copies: dict[str, list[Verdicts]] = {}
+        copies: dict[str, set[Verdicts]] = {}
         for name, verdicts in self._loadable_copies():
-            known = copies.setdefault(name, [])
-            if verdicts not in known:
-                known.append(verdicts)
+            copies.setdefault(name, set()).add(verdicts)
         for name in sorted(copies):
             rows = sorted(copies[name])
             self.kernels[name] = self.best_copies[name] = rows[0]
@@ -67,7 +70,7 @@ class Library:
 
     def _loadable_copies(self) -> Iterable[tuple[str, Verdicts]]:
         """With -rdc, the driver links the units anew where the linked fatbin has no image."""
-        units = [each for each in self.findings if each.relocatable and any(each.kernels)]
+        units = [each for each in self.findings if each.relocatable]
         linked = [each for each in self.findings if not each.relocatable]
         unit_kernels = {name: row for unit in units for name, row in unit.kernels.items()}
         linkable = [all(column) for column in zip(*(unit.served for unit in units), strict=True)]

@@ -1,17 +1,22 @@
 """Every difference between our manifest and our library, in either direction."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from archwheel.arch.image import Image
 from archwheel.binary.host import HostNeeds
-from archwheel.binary.trace.results import LibraryTrace, TracedVariant
 from archwheel.manifest import BuiltVariant, Manifest
 from archwheel.verify.library import Library
 from archwheel.verify.names import short_name
 from archwheel.verify.results import Problem
+
+if TYPE_CHECKING:
+    from archwheel.binary.trace.results import LibraryTrace, TracedVariant
 
 _MISMATCH = "manifest-mismatch"
 _PLATFORM_TAG = re.compile(r"(?:manylinux_(\d+)_(\d+)|manylinux\d+|linux)_(\w+)")
@@ -56,7 +61,7 @@ def _targets(manifest: Manifest) -> Iterator[Problem]:
 def _host(manifest: Manifest, needs: HostNeeds) -> Iterator[Problem]:
     if not manifest.platform.endswith(needs.cpu):
         yield Problem(_MISMATCH, f"the library is for {needs.cpu}, not {manifest.platform}")
-    cudart = f"libcudart.so.{manifest.stack.cuda.partition('.')[0]}"
+    cudart = f"libcudart.so.{str(manifest.stack.cuda).partition('.')[0]}"
     if needs.cudart not in (None, cudart):
         message = (
             f"the library needs {needs.cudart}, and the manifest says CUDA {manifest.stack.cuda}"

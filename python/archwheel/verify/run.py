@@ -1,12 +1,14 @@
 """One verification, from the names that the user gave to the report."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import TYPE_CHECKING
 
 from archwheel.arch.gpus import local_gpus
 from archwheel.arch.sm import Sm, sm_table
-from archwheel.binary.trace.results import LibraryTrace
 from archwheel.errors import GapError
 from archwheel.verify.inputs import OWN_LIBRARY, Input, find_inputs
 from archwheel.verify.judge import gaps, library_row, op_row, reached_libraries
@@ -18,6 +20,9 @@ from archwheel.verify.report.text import render_text
 from archwheel.verify.results import InputSummary, Problem, Report, Row
 from archwheel.verify.scan import Progress, scan
 from archwheel.verify.waivers import Baseline, apply_waivers
+
+if TYPE_CHECKING:
+    from archwheel.binary.trace.results import LibraryTrace
 
 
 def verify_paths(
@@ -49,6 +54,8 @@ def verify_paths(
         _judge_input(report, found, libraries, question.targets)
     if report.target_source == "none":
         report.problems = [problem for problem in report.problems if problem.status is None]
+    if report.manifests and not ops:
+        report.notes.append("with --no-ops, the manifest's ops are not checked against the code")
     apply_waivers(report, ignore, earlier)
     return report
 

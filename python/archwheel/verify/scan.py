@@ -1,5 +1,7 @@
 """Reads every library of the inputs: unpack once, then judge its fatbins and trace its ops."""
 
+from __future__ import annotations
+
 import mmap
 import os
 import tempfile
@@ -8,18 +10,20 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import count
 from pathlib import Path, PurePosixPath
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from archwheel.binary import limits
 from archwheel.binary.buffer import Buffer, FormatError
 from archwheel.binary.elf import Elf
 from archwheel.binary.fatbin import Fatbin, fatbins_of_file, find_fatbins
 from archwheel.binary.host import HostNeeds, host_needs, unbound_imports
-from archwheel.binary.trace.results import LibraryTrace
 from archwheel.verify.inputs import Input, Member, reading
 from archwheel.verify.kernels import FatbinFindings, Question, judge_fatbin
 from archwheel.verify.library import Library
 from archwheel.verify.workers import Workers
+
+if TYPE_CHECKING:
+    from archwheel.binary.trace.results import LibraryTrace
 
 # Called with the fraction done and the file in hand.
 Progress = Callable[[float, str], None]

@@ -44,8 +44,9 @@ def _section(section: Section) -> Iterator[str]:
     yield from (f"- **{each.code}**: {_code(each.message)}" for each in section.problems)
     yield ""
     targets = section.summary.targets
-    gaps = [line for line in section.lines if line.fails or line.lowest.is_gap]
-    rest = section.lines[len(gaps) :]
+    lines = section.distinct_lines
+    gaps = [line for line in lines if line.fails or line.lowest.is_gap]
+    rest = lines[len(gaps) :]
     if gaps:
         yield from _line_table(gaps, targets)
         yield from (

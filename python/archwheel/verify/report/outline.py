@@ -63,6 +63,10 @@ class Section:
     problems: list[Problem]
 
     @property
+    def distinct_lines(self) -> list[Line]:
+        return list({(line.label, line.statuses, line.fails): line for line in self.lines}.values())
+
+    @property
     def needs(self) -> str:
         summary = self.summary
         parts = [*summary.cpus, *summary.cudart]
@@ -91,7 +95,10 @@ def sections(report: Report) -> Iterator[Section]:
     for summary in report.inputs:
         libraries = [row for row in report.libraries if row.input == summary.name]
         rows: list[Row] = [row for row in report.ops if row.input == summary.name]
-        uses = Counter(row.name for row in rows)
+        # A wheel may hold several builds of one op. They are told apart only where they differ.
+        uses = Counter(
+            name for name, _ in {(row.name, tuple(row.verdicts.values())) for row in rows}
+        )
         rows += (row for row in libraries if row.judged_by_kernels)
         lines = []
         for row in rows:
@@ -151,12 +158,16 @@ def size_text(size: int) -> str:
 
 
 def _causes(report: Report) -> Iterator[str]:
+    all_ops = len({(op.input, op.name) for op in report.ops})
     told: set[tuple[str | None, ...]] = set()
     for statuses, failure in _FAILURES.items():
-        subjects = {_subject(each) for each in report.problems if each.status in statuses} - told
+        found = (each for each in report.problems if each.status in statuses)
+        subjects = {
+            (each.input, each.op, None if each.op else each.library) for each in found
+        } - told
         told |= subjects
-        ops = sum(op is not None for _, _, op in subjects)
-        parts = [f"{ops} of {counted(len(report.ops), 'op')}"] if ops else []
+        ops = sum(op is not None for _, op, _ in subjects)
+        parts = [f"{ops} of {counted(all_ops, 'op')}"] if ops else []
         if len(subjects) > ops:
             parts.append(counted(len(subjects) - ops, "library"))
         if parts:

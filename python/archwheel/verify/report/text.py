@@ -85,7 +85,7 @@ class _Page:
             unbroken = ", ".join(size.replace(" ", "~") for size in section.sizes)
             yield from (line.replace("~", " ") for line in self.wrapped(f"Holds {unbroken}", 2, 4))
         yield ""
-        yield from self._table(section, every_op or len(section.lines) <= _FEW)
+        yield from self._table(section, every_op or len(section.distinct_lines) <= _FEW)
         if section.problems:
             yield self.paint("Problems", _BOLD)
             shown = section.problems if every_op else section.problems[:_MOST_PROBLEMS]
@@ -109,7 +109,7 @@ class _Page:
         yield ""
 
     def _table(self, section: Section, one_by_one: bool) -> Iterator[str]:
-        targets, lines = section.summary.targets, section.lines
+        targets, lines = section.summary.targets, section.distinct_lines
         listed = [line for line in lines if line.fails or one_by_one]
         room = max(min(self._width - self._cell * len(targets) - 4, _WIDEST_LABEL), 8)
         self._label_width = min(max([26, *(len(line.label) for line in listed)]), room) + 4
