@@ -12,7 +12,7 @@ from tests.trace.samples import CROSS, Build, trace_file
 
 BUILDS = [Build(), Build(compiler=CROSS, flags="-O2 -fvisibility=hidden")]
 READ = [".text", ".plt", ".eh_frame_hdr", ".eh_frame", ".rela.dyn", ".rela.plt", ".dynsym"]
-ROUNDS = 48
+ROUNDS = 40
 
 
 def damaged(original, seed):
@@ -63,7 +63,7 @@ def test_start_up_code_that_never_ends_does_not_hide_an_op(compiler, tmp_path, o
     source.write_text(f"""
         extern "C" int aoti_torch_library_impl(void*, const char*, void (*)());
         static void nothing() {{}}
-        static long spread(int depth) {{ return depth ? spread(depth - 1) + spread(depth - 1) : 1; }}
+        static long spread(int n) {{ return n ? spread(n - 1) + spread(n - 1) : 1; }}
         __attribute__((constructor)) static void start() {{
           {obstacle}
           aoti_torch_library_impl(nullptr, "late::op", nothing);

@@ -89,3 +89,22 @@ def test_a_library_with_no_ops_lists_its_kernels(compiler):
 def test_a_trace_survives_the_way_back_from_a_worker(compiler):
     trace = trace_file(compiler.library(Build()))
     assert pickle.loads(pickle.dumps(trace)) == trace
+
+
+def test_a_function_found_by_name_may_launch_unless_it_is_nvidias(compiler, tmp_path):
+    source = tmp_path / "lookup.cpp"
+    source.write_text("""
+        #include <dlfcn.h>
+        extern "C" int aoti_torch_library_impl(void*, const char*, void (*)());
+        #define OP(name) aoti_torch_library_impl(nullptr, "lookup::" #name, [] { \\
+          reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, #name))(); });
+        __attribute__((constructor)) static void start() {
+          OP(plugin_entry) OP(cuMemcpyBatchAsync) OP(cuLaunchKernelEx)
+        }
+    """)
+    library = compiler.make("liblookup.so", "g++", "-O2", "-shared", "-fPIC", "-s", source)
+    assert {op.name: op.untraced for op in trace_file(library).ops} == {
+        "lookup::plugin_entry": "it calls a function that it looks up at run time",
+        "lookup::cuMemcpyBatchAsync": None,
+        "lookup::cuLaunchKernelEx": "it launches kernels that are compiled or loaded at run time",
+    }

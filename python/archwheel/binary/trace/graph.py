@@ -11,12 +11,14 @@ from functools import cached_property
 
 import numpy as np
 
+from archwheel.binary.buffer import FormatError
 from archwheel.binary.trace.layout import IMPORTS, Addresses, Layout, Span, holds, within
 from archwheel.binary.trace.reach import reachable, reverse
 from archwheel.binary.trace.scan.references import References, Use
 
 _WORD = 1 << 60
 _VTABLE_HEADER = 16
+_FREE_STEPS, _STEPS_PER_EDGE = 20_000_000, 100
 
 
 def word_node(address: int) -> int:
@@ -68,6 +70,15 @@ class Graph:
     def users(self, chosen: np.ndarray) -> list[int]:
         """The functions that make the chosen `references`."""
         return [int(node) for node in np.unique(self.nodes_of(self.references.sites[chosen]))]
+
+    def limit_walks(self, starts: Iterable[Iterable[int]]) -> None:
+        """Refuse a library in which a walk from each of these would take more than linear time."""
+        edges = self.edges
+        allowance = _FREE_STEPS + _STEPS_PER_EDGE * sum(map(len, edges.values()))
+        for roots in starts:
+            allowance -= sum(len(edges.get(node, ())) for node in reachable(edges, roots))
+            if allowance < 0:
+                raise FormatError("too many of its ops share too much code")
 
     def leading_to(self, nodes: Iterable[int]) -> set[int]:
         return reachable(self.sources, nodes)

@@ -25,18 +25,18 @@ def find_kernels(graph: Graph) -> Kernels:
     """A stripped library with the runtime linked in has no `__cudaRegisterFunction` to look for,
     so that call is known by its arguments: a stub, the same name twice, and -1."""
     layout, references = graph.layout, graph.references
-    found, understood = Kernels(), set()
+    found, understood, memory = Kernels(), set(), Memory(layout)
 
     def register(call: CallSite) -> Value:
         _, stub, name, same_name, limit, _ = call.arguments
         has_shape = name == same_name and limit and limit % 2**32 == _NO_THREAD_LIMIT
-        if stub and has_shape and (text := layout.text(name)):
+        if stub and has_shape and (text := memory.text(name)):
             found.stubs.setdefault(stub, set()).add(text)
             understood.add(call.address)
             found.registering_functions.add(graph.function_at(call.address))
         return None
 
-    evaluator = Evaluator(graph, Memory(layout), lambda *_: register, essential=())
+    evaluator = Evaluator(graph, memory, lambda *_: register, essential=())
     imported = [at for at, name in layout.imports.items() if name == "__cudaRegisterFunction"]
     if imported:
         calls = np.isin(references.targets, imported)

@@ -1,6 +1,7 @@
 """A library as the loader would lay it out: its code, its functions and its relocated pointers."""
 
 import re
+import string
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
@@ -21,7 +22,9 @@ _IMPORT_STEP = 1 << 12
 _SYMBOL_RELOCATIONS = {elf.EM_X86_64: (1, 6, 7), elf.EM_AARCH64: (257, 1025, 1026)}
 # Version 1, with 32-bit offsets from the header: what every linker writes.
 _UNWIND_HEADER = bytes([1, 0x1B, 0x03, 0x3B])
-_LONGEST_TEXT = 1 << 16
+LONGEST_TEXT = 1 << 16
+_LONGEST_PREFIX = 64
+_WORD_BYTES = f"{string.ascii_letters}{string.digits}_".encode()
 
 
 class Span(NamedTuple):
@@ -123,14 +126,20 @@ class Layout:
                 yield span.start, self.read(span)
 
     def text(self, address: int | None) -> str | None:
-        return None if address is None else self.file.string_at(address, _LONGEST_TEXT)
+        return None if address is None else self.file.string_at(address, LONGEST_TEXT)
 
     def find_texts(self, pattern: re.Pattern[bytes]) -> dict[int, str]:
-        return {
-            start + match.start(): match[0].decode(errors="replace")
-            for start, data in self.stored(self.constants)
-            for match in pattern.finditer(data)
-        }
+        """Constants that hold a match, with the letters and digits that lead up to it."""
+        data, found = self.file.data, {}
+        for start, end in self.constants:
+            offset = self.file.offset_of(start, end - start)
+            if offset is None:
+                continue
+            for match in pattern.finditer(data, offset, offset + end - start):
+                before = data[max(offset, match.start() - _LONGEST_PREFIX) : match.start()]
+                first = match.start() - len(before) + len(before.rstrip(_WORD_BYTES))
+                found[start + first - offset] = data[first : match.end()].decode(errors="replace")
+        return found
 
 
 def holds(spans: list[Span], address: int) -> bool:

@@ -1,7 +1,6 @@
 """Traces one library: from its registrations, through its graph, to its kernels."""
 
-import re
-from collections.abc import Iterable, Set
+from collections.abc import Set
 
 from archwheel.binary import elf
 from archwheel.binary.buffer import FormatError
@@ -11,13 +10,13 @@ from archwheel.binary.trace.graph import Graph
 from archwheel.binary.trace.kernels import find_kernels
 from archwheel.binary.trace.layout import Layout
 from archwheel.binary.trace.linking import link_libraries
+from archwheel.binary.trace.lookups import Lookups
 from archwheel.binary.trace.reach import reachable
 from archwheel.binary.trace.registrations import REGISTERS_OP, find_registrations
 from archwheel.binary.trace.results import LibraryTrace, Routes
 from archwheel.binary.trace.scan import arm, x86
 from archwheel.binary.trace.variants import Records
 
-_QUALIFIED_NAME = re.compile(rb"(?<!\w)\w{1,64}::\w{1,128}(?=\0)")
 # A library with no kernels or ops may still pass calls on to one. Only small ones are read for it.
 _LARGEST_GO_BETWEEN = 1 << 21
 _ALL_OPS = "<all ops>"
@@ -65,18 +64,15 @@ def _imports_of_interest(layout: Layout) -> dict[int, str]:
 
 def _trace(layout: Layout, imports: dict[int, str]) -> LibraryTrace:
     file, records = layout.file, Records(layout)
-    # Looking a driver function up by name is as good as importing it.
-    lookups = layout.find_texts(symbols.DRIVER_LOOKUP)
-    runtime_marks = layout.find_texts(symbols.RUNTIME_LOOKUP)
-    finds_ops = any(map(symbols.FINDS_OP.match, imports.values()))
-    op_names = layout.find_texts(_QUALIFIED_NAME) if finds_ops else {}
-    graph = _graph(layout, [*lookups, *runtime_marks, *op_names], records)
+    lookups = Lookups(layout, imports)
+    op_names = lookups.op_names
+    graph = _graph(layout, lookups.texts, records)
 
     found = find_kernels(graph)
     kernels: dict[int, set[str]] = {}
     for node, names in zip(graph.nodes(found.stubs), found.stubs.values(), strict=True):
         kernels.setdefault(node, set()).update(names)
-    imports = imports | lookups | _cut_out_linked_runtime(graph, runtime_marks, kernels.keys())
+    imports = imports | lookups.as_imports(graph, kernels.keys())
     graph.remove_edges(found.registering_functions, kernels.keys())
     graph.remove_edges(kernels)
     variants, launches = records.resolve(graph, kernels)
@@ -93,6 +89,7 @@ def _trace(layout: Layout, imports: dict[int, str]) -> LibraryTrace:
     entries = set().union(*ops.values()) or set(exports.values())
     indirect.detach_op_tables(graph, registered.start_up, entries)
     filled = indirect.link_stored_pointers(graph, memory, reachable(graph.edges, entries))
+    graph.limit_walks(ops.values())
     problems = indirect.doubtful_ops(graph, kernels.keys(), ops, registered, filled)
     problems |= {name: e.problem for name, e in registered.implementations.items() if e.problem}
 
@@ -116,18 +113,6 @@ def _graph(layout: Layout, texts: list[int], records: Records) -> Graph:
     else:
         raise FormatError("it is for neither x86-64 nor aarch64")
     return Graph(layout, references, texts, records.objects())
-
-
-def _cut_out_linked_runtime(graph: Graph, marks: Iterable[int], stubs: Set[int]) -> dict[int, str]:
-    """A linked-in CUDA runtime looks up every driver function, which says nothing of its callers.
-
-    Returns its launch functions, which are what the kernels' stubs call, as if they were imports.
-    """
-    loaders = {node for mark in marks for node in graph.sources.get(mark, ())}
-    called = {node for stub in stubs for node in graph.edges.get(stub, ())}
-    launches = called & graph.leading_to(loaders) - stubs
-    graph.remove_edges(loaders)
-    return dict.fromkeys(launches, "cudaLaunchKernel")
 
 
 def _leading_edges(graph: Graph, ends: Set[int]) -> dict[int, list[int]]:

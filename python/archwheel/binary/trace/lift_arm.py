@@ -32,7 +32,7 @@ _REGISTER = re.compile(r"([xwvqdshb])(\d+)(?:\.(\w+)(?:\[(\d+)\])?)?$")
 _SIZES = {"x": 8, "w": 4, "v": 16, "q": 16, "d": 8, "s": 4, "h": 2, "b": 1}
 _MEMORY = re.compile(r"(ld|st)(u?r|ar|apr|lr|n?p)(s?)([bhw]?)$")
 _ARITHMETIC = {"add": "add", "sub": "sub", "and": "and", "orr": "or", "eor": "xor", "mul": "mul"}
-_ARITHMETIC |= {"lsl": "shl", "lsr": "shr", "asr": "sar"}
+_ARITHMETIC |= {"lsl": "shl", "lsr": "shr", "asr": "sar", "udiv": "div", "sdiv": "div"}
 _NO_EFFECT = re.compile(r"nop|hint|bti|pac|aut|xpac|prf|dmb|dsb|isb|msr|yield")
 _SYNONYMS = {"cs": "hs", "cc": "lo"}
 
@@ -45,11 +45,6 @@ def lift(code: bytes, address: int) -> tuple[tuple[Step, ...], int]:
 def lift_word(word: int, address: int) -> tuple[Step, ...]:
     relative = word & 0x1C000000 == 0x14000000 or word & 0x1B000000 in (0x10000000, 0x18000000)
     return _lift(word, address if relative else 0)
-
-
-def is_add(word: int) -> bool:
-    """Tells `add x0, x1, #0`, the low bits of an address, from `mov x0, x1`."""
-    return word >> 22 == 0x244
 
 
 @lru_cache(maxsize=1 << 15)

@@ -1,6 +1,7 @@
 """x86-64 instructions, decoded by iced, as steps."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 
 import iced_x86 as iced
 from iced_x86 import Instruction, OpAccess, OpKind, Register
@@ -50,10 +51,22 @@ _INFO = iced.InstructionInfoFactory()
 def lift(code: bytes, address: int) -> tuple[tuple[Step, ...], int]:
     """The steps of the instruction at the start of `code`, and the address after it."""
     instruction = iced.Decoder(64, code, ip=address).decode()
+    is_anywhere_alike = instruction.flow_control == iced.FlowControl.NEXT and not (
+        instruction.is_ip_rel_memory_operand or instruction.is_string_instruction
+    )
+    steps = _lift_bytes(code[: instruction.len]) if is_anywhere_alike else _lift(instruction)
+    return steps, instruction.next_ip
+
+
+@lru_cache(maxsize=1 << 14)
+def _lift_bytes(code: bytes) -> tuple[Step, ...]:
+    return _lift(iced.Decoder(64, code).decode())
+
+
+def _lift(instruction: Instruction) -> tuple[Step, ...]:
     lifter = _Lifter(instruction)
-    if not lifter.translate(_MNEMONICS[instruction.mnemonic]):
-        lifter.steps = [*lifter.forget_results()]
-    return tuple(lifter.steps), instruction.next_ip
+    is_modelled = lifter.translate(_MNEMONICS[instruction.mnemonic])
+    return tuple(lifter.steps if is_modelled else lifter.forget_results())
 
 
 class _Lifter:
@@ -90,12 +103,21 @@ class _Lifter:
         elif name in ("movsx", "movsxd"):
             steps.append(Compute("value", "extend", read(1), 8 * self._size(1)))
             write("value")
+        elif name in ("div", "idiv"):
+            size, divisor = self._size(0), read(0)
+            steps += (
+                Compute("value", "div", "rax", divisor),
+                Compute("part", "mul", "value", divisor),
+            )
+            steps += Compute("rdx", "sub", "rax", "part", size), move("rax", "value", size)
         elif name == "cdqe":
             steps.append(Compute("rax", "extend", "rax", 32))
         elif name in _ARITHMETIC and (name != "imul" or self._instruction.op_count > 1):
             self._arithmetic(_ARITHMETIC[name])
         elif self._instruction.is_jcc_short_or_near:
             steps.append(Branch(_CONDITIONS.get(name[1:], ""), self._instruction.near_branch64))
+        elif self._instruction.is_string_instruction and name[:4] in ("stos", "movs"):
+            self._fill_or_copy(copies=name.startswith("movs"))
         elif name.startswith("cmov"):
             steps.append(Select("value", _CONDITIONS.get(name[4:], ""), read(1), read(0)))
             write("value")
@@ -133,6 +155,21 @@ class _Lifter:
         if operation != "sub":
             self.steps.append(Compare("value", 0, size))
         self._write("value")
+
+    def _fill_or_copy(self, copies: bool) -> None:
+        instruction, size = self._instruction, self._size(0)
+        once: list[Step] = [
+            Load("value", "rsi", 0, size),
+            Compute("rsi", "add", "rsi", size),
+        ] * copies
+        once += (
+            Store("value" if copies else "rax", "rdi", 0, size),
+            Compute("rdi", "add", "rdi", size),
+        )
+        if instruction.has_rep_prefix:
+            done = Branch("zero", instruction.next_ip, "rcx")
+            once = [done, *once, Compute("rcx", "sub", "rcx", 1), Jump(instruction.ip)]
+        self.steps += once
 
     def _vector(self, name: str) -> bool:
         """Compilers copy strings and pairs of pointers through vector registers."""

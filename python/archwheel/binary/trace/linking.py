@@ -98,6 +98,8 @@ def _doubt(outside: set[str], has_kernels: bool) -> str | None:
         return "it launches kernels that are compiled or loaded at run time"
     if any(map(symbols.RUNTIME_LAUNCH.match, outside)):
         return "it launches a kernel that is chosen at run time"
+    if any(map(symbols.FINDS_FUNCTION.match, outside)):
+        return "it calls a function that it looks up at run time"
     if missing := sorted(name for name in outside if not symbols.is_platform_symbol(name)):
         return f"it calls {missing[0]} in a library that was not read"
     return None

@@ -24,10 +24,7 @@ RUNTIME_LAUNCH = re.compile(r"(__)?cudaLaunch(Cooperative)?Kernel|cudaGraphAddKe
 # Launches any kernel, also one that is compiled or loaded at run time.
 DRIVER_LAUNCH = re.compile(r"cuLaunch(Cooperative)?Kernel")
 LOADS_KERNELS = re.compile(r"cuModuleLoad|cu(da)?LibraryLoad|nvrtcCompileProgram")
-# The same functions, looked up by name.
-DRIVER_LOOKUP = re.compile(rb"cu(?:Launch(?:Cooperative)?Kernel|ModuleLoad|LibraryLoad)\w*(?=\0)")
-# Only a linked-in CUDA runtime looks this one up.
-RUNTIME_LOOKUP = re.compile(rb"cuMipmappedArrayCreate(?=\0)")
+FINDS_FUNCTION = re.compile(r"dlv?sym$")
 # Finds another op by its name.
 FINDS_OP = re.compile(r"_ZN3c1010Dispatcher\d+find(Schema|Op)|(aoti_)?torch_call_dispatcher")
 
@@ -47,7 +44,13 @@ def is_platform_library(soname: str) -> bool:
     return bool(_PLATFORM_LIBRARY.match(soname))
 
 
-def affects_launches(name: str) -> bool:
-    return any(
-        kind.match(name) for kind in (RUNTIME_LAUNCH, DRIVER_LAUNCH, LOADS_KERNELS, FINDS_OP)
+def loads_or_launches(name: str) -> bool:
+    """Of the driver's and NVRTC's functions. A linked-in runtime holds the names of all its own."""
+    return not name.startswith("cuda") and bool(
+        DRIVER_LAUNCH.match(name) or LOADS_KERNELS.match(name)
     )
+
+
+def affects_launches(name: str) -> bool:
+    kinds = (RUNTIME_LAUNCH, DRIVER_LAUNCH, LOADS_KERNELS, FINDS_FUNCTION, FINDS_OP)
+    return any(kind.match(name) for kind in kinds)

@@ -37,9 +37,11 @@ class Records:
             if not names:
                 raise FormatError("a launch record names a function that is not a kernel")
             launches[word_node(record.kernel_field)] = [(n, record.shared_bytes) for n in names]
+        runs = graph.nodes(pointers.get(variant.run_field, 0) for variant in self._variants)
+        graph.limit_walks([run] for run in runs)
         variants = []
-        for variant in self._variants:
-            nodes = reachable(graph.edges, [graph.node(pointers.get(variant.run_field, 0))])
+        for variant, run in zip(self._variants, runs, strict=True):
+            nodes = reachable(graph.edges, [run])
             reached = (name for node in nodes & kernels.keys() for name in kernels[node])
             recorded = (launch for node in nodes & launches.keys() for launch in launches[node])
             variants.append(records.traced_variant(variant, reached, recorded))

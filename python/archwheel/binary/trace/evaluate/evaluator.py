@@ -35,6 +35,7 @@ _LONGEST_LOOP, _FORKED = 512, 1 << 30
 _HELPER_INSTRUCTIONS = 20_000
 # All that one evaluator may spend, so that its time is linear in the size of the code.
 _FREE_INSTRUCTIONS, _INSTRUCTIONS_PER_BYTE = 1_000_000, 0.25
+_EFFORT_PER_INSTRUCTION = 4
 # Progress along a path: the last essential function whose address it took, and its last note.
 _LAST_FUNCTION, NOTE = "last function", "note"
 
@@ -109,7 +110,11 @@ class Evaluator:
         self._essential = essential
         self._convention = _CONVENTIONS[layout.file.machine]
         self._names = {span.start: name for name, span in layout.exports.items()} | layout.imports
-        self._milestones = {*essential, *layout.imports}
+        self._milestones = set(essential) | {
+            address
+            for address, name in layout.imports.items()
+            if name.startswith("_Z") and not symbols.is_platform_symbol(name)
+        }
         self._lifted: dict[int, tuple[tuple[steps.Step, ...], int]] = {}
         self._callees: dict[int, tuple[int, Model | None]] = {}
         code_bytes = sum(end - start for start, end in layout.code)
@@ -171,7 +176,7 @@ class Evaluator:
         # Running off the end of a function means that its last call does not return.
         while address < end:
             self._spent += 1
-            if self._spent > limit:
+            if self._spent > limit or memory.effort > _EFFORT_PER_INSTRUCTION * self._allowance:
                 raise _GaveUpError
             site = address
             translated, address = self._lifted.get(site) or self._lift(site)
@@ -211,6 +216,7 @@ class Evaluator:
                             pending.append((step.target, dict(registers), memory.checkpoint()))
                         elif taken:
                             address, end = step.target, self._graph.function_end(step.target)
+                            break
                     case steps.Jump():
                         self.visited.add(site)
                         target = value(step.target)

@@ -2,7 +2,7 @@
 
 from typing import TypeAlias
 
-from archwheel.binary.trace.layout import IMPORTS, Layout, holds
+from archwheel.binary.trace.layout import IMPORTS, LONGEST_TEXT, Layout, holds
 
 # None is a value that is not known.
 Value: TypeAlias = int | None
@@ -15,7 +15,6 @@ ALL_BITS = (1 << 64) - 1
 _UNKNOWN = (0, 0)
 # Blocks lie this far apart, so that any pointer into one tells which it is.
 _BLOCK = 1 << 20
-_LONGEST_TEXT = 1 << 14
 
 
 def heap_block(address: Value) -> int | None:
@@ -35,6 +34,8 @@ class Memory:
         self._block_sizes: list[int] = []
         # Every (address, pointer) stored outside the stack, on any path.
         self.stored: set[tuple[int, int]] = set()
+        # Grows with the time spent here, which one instruction can make long.
+        self.effort = 0
 
     def allocate(self, size: Value) -> int:
         self._block_sizes.append(min(size or 0, _BLOCK))
@@ -47,6 +48,7 @@ class Memory:
     def load(self, address: Value, size: int = 8) -> Value:
         if address is None or size > 8:
             return None
+        self.effort += 1
         skew = address & 7
         bits, known = self._words.get(address - skew) or self._initial(address - skew)
         if skew + size > 8:
@@ -54,6 +56,10 @@ class Memory:
             more_bits, more_known = self._words.get(following) or self._initial(following)
             bits, known = bits | more_bits << 64, known | more_known << 64
         mask = (1 << 8 * size) - 1
+        if (
+            size == 4
+        ):  # may be a three-byte structure, such as an optional dispatch key, and padding
+            known |= 0xFF << 8 * (skew + 3)
         return bits >> 8 * skew & mask if known >> 8 * skew & mask == mask else None
 
     def store(self, address: Value, value: Value, size: int = 8) -> None:
@@ -90,11 +96,13 @@ class Memory:
         if address is None:
             return None
         if holds(self._layout.constants, address):
-            return self._layout.text(address)
+            text = self._layout.text(address)
+            self.effort += (LONGEST_TEXT if text is None else len(text)) // 16
+            return text
         found = bytearray()
         while byte := self.load(address + len(found), 1):
             found.append(byte)
-            if len(found) > _LONGEST_TEXT:
+            if len(found) > LONGEST_TEXT:
                 return None
         return None if byte is None else found.decode(errors="replace")
 
@@ -120,6 +128,7 @@ class Memory:
         self._undo[checkpoint:] = kept
 
     def changes_since(self, checkpoint: int) -> Changes:
+        self.effort += len(self._undo) - checkpoint
         return {at: self._words.get(at, _UNKNOWN) for at, _ in self._undo[checkpoint:]}
 
     def apply_common(self, outcomes: list[Changes]) -> None:

@@ -20,6 +20,8 @@ _OPERATIONS: dict[str, Callable[[int, int], int]] = {
     "xor": operator.xor,
     "shl": lambda value, count: value << (count & 63),
     "shr": lambda value, count: value >> (count & 63),
+    # Sizes and counts, which are not negative.
+    "div": lambda value, divisor: value // (divisor or 1),
     "extend": _signed,
     "insert1": lambda whole, part: whole & ~0xFF | part,
     "insert2": lambda whole, part: whole & ~0xFFFF | part,

@@ -5,7 +5,6 @@ compiler may put them far apart, so each page is followed through its function's
 """
 
 from bisect import bisect_left, bisect_right
-from collections import defaultdict
 from collections.abc import Iterator
 from functools import cached_property
 
@@ -17,10 +16,12 @@ from archwheel.binary.trace.layout import Addresses, Layout, Span, holds, within
 from archwheel.binary.trace.scan.references import References, Use, leaves_function, pieces
 
 _PAGE = 1 << 12
-_FRAME = ("sp", "x29")
+# The top ten bits of `add x, x, #offset` and of `ldr x, [x, #offset]`.
+_ADD, _LOAD = 0x244, 0x3E5
+_FRAME: dict[steps.Operand, int] = {"sp": 31, "x29": 29}
 _LAST_ARGUMENT, _FIRST_PRESERVED = 8, 19
 # Real code takes about one visit for every few instructions.
-_VISITS_PER_INSTRUCTION, _FREE_VISITS = 4, 100_000
+_VISITS_PER_INSTRUCTION, _FREE_VISITS = 8, 100_000
 
 
 def scan(layout: Layout, texts: list[int]) -> References:
@@ -79,7 +80,6 @@ class _Piece:
         self._far_targets = self._address(self._far + _signed(words[self._far], 26))
         self._rows: list[tuple[int, int, Use]] = []
         self._mentions: dict[str, list[int]] = {}
-        self._reloads: dict[int, dict[tuple[steps.Operand, int], list[tuple[int, str]]]] = {}
         self._visits_left = _VISITS_PER_INSTRUCTION * len(words) + _FREE_VISITS
 
     def functions_without_exit(self) -> list[int]:
@@ -106,11 +106,22 @@ class _Piece:
         # The linker writes adr for adrp where that avoids a processor erratum.
         is_page |= (values % _PAGE == 0) & (here % _PAGE >= _PAGE - 8)
         followed = is_page & within(wanted_pages, values)
+        # Most pages are used up by the very next instruction, an add or a load.
+        following = np.append(words, 0)[found + 1]
+        used_up = followed & (following & 0x3FF == (words[found] & 31) * 0x21)
+        low = following >> 10 & 0xFFF
+        added = used_up & (following >> 22 == _ADD) & ~within(self._layout.data, values + low)
+        loaded = used_up & (following >> 22 == _LOAD)
+        at_once = [
+            References.of(here[added] + 4, (values + low)[added], Use.ADDRESS),
+            References.of(here[loaded] + 4, (values + 8 * low)[loaded], Use.READ),
+        ]
+        followed &= ~(added | loaded)
         for at, page in zip(found[followed].tolist(), values[followed].tolist(), strict=True):
             self._follow(at, f"x{words[at] & 31}", page)
         direct = References.of(here[~is_page], values[~is_page], Use.ADDRESS)
         direct = direct.where(leaves_function(self._bounds, direct.sites, direct.targets))
-        return References.join([branches, near, direct, References.from_rows(self._rows)])
+        return References.join([branches, near, direct, *at_once, References.from_rows(self._rows)])
 
     def _address(self, indexes: np.ndarray) -> Addresses:
         return self._base + 4 * indexes.astype(np.int64)
@@ -170,6 +181,9 @@ class _Piece:
         pending = [(origin + 1, register, page, True)]
         seen = set()
         while pending:
+            self._visits_left -= 1
+            if self._visits_left < 0:
+                raise FormatError("its code is too tangled to follow")
             at, register, value, is_page = pending.pop()
             if not first <= at < end:
                 continue
@@ -178,9 +192,6 @@ class _Piece:
             if at >= end or (at, register) in seen:
                 continue
             seen.add((at, register))
-            self._visits_left -= 1
-            if self._visits_left < 0:
-                raise FormatError("its code is too tangled to follow")
             pending += self._visit(at, register, value, is_page, first, end)
 
     def _visit(
@@ -192,7 +203,7 @@ class _Piece:
         for step in self._steps(at):
             match step:
                 case steps.Compute(result, "add", left, int(offset)) if left == register:
-                    if is_page and offset == 0 and not lift_arm.is_add(int(self._words[at])):
+                    if is_page and offset == 0 and self._words[at] >> 22 != _ADD:  # a mov
                         if result.startswith("x"):
                             yield at + 1, result, value, True
                     elif holds(self._layout.data, value + offset) and result.startswith("x"):
@@ -203,8 +214,8 @@ class _Piece:
                 case steps.Load(_, base, offset) | steps.Store(_, base, offset) if base == register:
                     use = Use.READ if isinstance(step, steps.Load) else Use.WRITE
                     self._rows.append((site, value + offset, use))
-                case steps.Store(source, base, offset) if source == register and is_page:
-                    for load, result in self._spill_loads(first, end).get((base, offset), ()):
+                case steps.Store(source) if source == register and is_page:
+                    for load, result in self._reloads(first, end, step):
                         yield load + 1, result, value, True
                 case steps.Branch(_, target):
                     yield (target - self._base) // 4, register, value, is_page
@@ -229,18 +240,20 @@ class _Piece:
         if alive:
             yield at + 1, register, value, is_page
 
-    def _spill_loads(
-        self, first: int, end: int
-    ) -> dict[tuple[steps.Operand, int], list[tuple[int, str]]]:
-        """A function's loads from its frame, by slot."""
-        if first not in self._reloads:
-            loads = self._reloads[first] = defaultdict(list)
-            words = self._words[first:end]
-            from_frame = (words & 0x0E400000 == 0x08400000) & np.isin(words >> 5 & 31, (29, 31))
-            for at in (first + np.flatnonzero(from_frame)).tolist():
-                for step in self._steps(at):
-                    if isinstance(step, steps.Load) and step.base in _FRAME and step.size == 8:
-                        loads[step.base, step.offset].append((at, step.result))
-            for slot in loads.values():
-                slot[:] = [load for load in slot if load[1].startswith("x")]
-        return self._reloads[first]
+    def _reloads(self, first: int, end: int, slot: steps.Store) -> Iterator[tuple[int, str]]:
+        """The instructions of a function that load a slot of its frame, and their registers."""
+        if slot.base not in _FRAME:
+            return
+        self._visits_left -= (end - first) // 256
+        words = self._words[first:end]
+        from_frame = (words & 0x0E400000 == 0x08400000) & (words >> 5 & 31 == _FRAME[slot.base])
+        # The offset fields of ldr, ldur and ldp. Capstone has the last word on those that pass.
+        pair, scaled = words >> 15 & 0x7F, slot.offset // 8
+        likely = (words >> 10 & 0xFFF == scaled & 0xFFF) | (
+            words >> 12 & 0x1FF == slot.offset & 0x1FF
+        )
+        likely |= (pair == scaled & 0x7F) | (pair == scaled - 1 & 0x7F)
+        for at in (first + np.flatnonzero(from_frame & likely)).tolist():
+            for step in self._steps(at):
+                if isinstance(step, steps.Load) and step[1:] == slot[1:] and step.result[0] == "x":
+                    yield at, step.result

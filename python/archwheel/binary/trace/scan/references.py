@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from archwheel.binary.buffer import FormatError
 from archwheel.binary.trace.layout import Addresses, Span
 
 # Code is scanned in pieces of about this size, which bounds the memory that the arrays take.
-_PIECE_BYTES = 1 << 20
+_PIECE_BYTES, _LONGEST_FUNCTION = 1 << 20, 1 << 23
 
 
 class Use(IntEnum):
@@ -47,6 +48,8 @@ def pieces(spans: list[Span], starts: Addresses) -> Iterator[Addresses]:
     for start, end in spans:
         inner = starts[starts.searchsorted(start, "right") : starts.searchsorted(end)]
         bounds = np.unique(np.concatenate([[start], inner, [end]]))
+        if np.diff(bounds).max() > _LONGEST_FUNCTION:
+            raise FormatError("its unwind table does not cover its code")
         cuts = np.unique(bounds.searchsorted([*range(start, end, _PIECE_BYTES), end]))
         for first, last in zip(cuts[:-1], cuts[1:], strict=True):  # noqa: RUF007 (arrays)
             yield bounds[first : last + 1]
