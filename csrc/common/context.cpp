@@ -35,6 +35,13 @@ const Device& describe_device(int index) {
   return devices[index];
 }
 
+std::shared_ptr<void> make_current(int index) {
+  int current = -1;
+  check_cuda(cudaGetDevice(&current), "finding the current device");
+  if (current == index) return nullptr;
+  return std::make_shared<torch::stable::accelerator::DeviceGuard>(index);
+}
+
 cudaStream_t current_stream(int index) {
   void* stream = nullptr;
   TORCH_ERROR_CODE_CHECK(aoti_torch_get_current_cuda_stream(index, &stream));
@@ -44,7 +51,7 @@ cudaStream_t current_stream(int index) {
 }  // namespace
 
 Context::Context(int device_index)
-    : device_guard_(std::make_shared<torch::stable::accelerator::DeviceGuard>(device_index)),
+    : device_guard_(make_current(device_index)),
       device_(describe_device(device_index)),
       stream_(current_stream(device_index)) {}
 

@@ -1,7 +1,11 @@
 #include "common/launch.h"
 
+#include <cuda.h>
+
 #include <cstdlib>
 #include <string_view>
+
+#include "common/driver.h"
 
 namespace archwheel {
 namespace {
@@ -14,13 +18,34 @@ bool dependent_launch_allowed() {
 }
 
 // Loads the kernel on the current device, and returns the SM that its image was compiled for.
-int prepare(const void* kernel, int shared_bytes) {
+int prepare(const void* kernel, int shared_bytes, std::atomic<cudaFunction_t>& function) {
   cudaFuncAttributes attributes;
   check_cuda(cudaFuncGetAttributes(&attributes, kernel), "loading a kernel");
   check_cuda(
       cudaFuncSetAttribute(kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
       "reserving shared memory");
+  cudaFunction_t loaded = nullptr;
+  check_cuda(cudaGetFuncBySymbol(&loaded, kernel), "loading a kernel");
+  function = loaded;
   return attributes.ptxVersion;
+}
+
+// Spares the runtime's look-up of the kernel on every launch.
+bool launch_through_driver(CUfunction function, const cudaLaunchConfig_t& config,
+                           void** arguments) {
+  static const auto launch = driver_function<decltype(cuLaunchKernelEx)>("cuLaunchKernelEx");
+  static_assert(sizeof(CUlaunchAttribute) == sizeof(cudaLaunchAttribute));
+  const CUlaunchConfig same = {config.gridDim.x,
+                               config.gridDim.y,
+                               config.gridDim.z,
+                               config.blockDim.x,
+                               config.blockDim.y,
+                               config.blockDim.z,
+                               static_cast<unsigned>(config.dynamicSmemBytes),
+                               config.stream,
+                               reinterpret_cast<CUlaunchAttribute*>(config.attrs),
+                               config.numAttrs};
+  return launch(&same, function, arguments, nullptr) == CUDA_SUCCESS;
 }
 
 }  // namespace
@@ -30,7 +55,8 @@ void launch_kernel(const volatile LaunchRecord& record, KernelStates& states,
   const void* kernel = record.kernel;
   const size_t shared_bytes = record.shared_bytes;
   std::atomic<int>& compiled_sm = states.compiled_sm[context.device().index];
-  if (compiled_sm == 0) compiled_sm = prepare(kernel, shared_bytes);
+  std::atomic<cudaFunction_t>& function = states.function[context.device().index];
+  if (compiled_sm == 0) compiled_sm = prepare(kernel, shared_bytes, function);
 
   cudaLaunchAttribute attributes[2];
   unsigned count = 0;
@@ -45,6 +71,8 @@ void launch_kernel(const volatile LaunchRecord& record, KernelStates& states,
   }
   const cudaLaunchConfig_t config = {shape.grid,       shape.block, shared_bytes,
                                      context.stream(), attributes,  count};
+  if (launch_through_driver(function, config, arguments)) return;
+  // The runtime binds a context to a thread that has none, and words any other error.
   check_cuda(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
 }
 

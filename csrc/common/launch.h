@@ -25,6 +25,7 @@ struct LaunchShape {
 struct KernelStates {
   // The SM that the loaded image was compiled for; 0 before the first launch.
   std::atomic<int> compiled_sm[kMaxDevices];
+  std::atomic<cudaFunction_t> function[kMaxDevices];
 };
 
 void launch_kernel(const volatile LaunchRecord& record, KernelStates& states,

@@ -3,7 +3,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "common/context.h"
+#include "common/driver.h"
 
 namespace archwheel {
 namespace {
@@ -13,21 +13,6 @@ constexpr int kMaxRank = 5;
 constexpr int kStrideAlignment = 16;
 constexpr int64_t kMaxStrideBytes = int64_t{1} << 40;
 
-using Encode = decltype(&cuTensorMapEncodeTiled);
-
-// Through the runtime, so that the library loads on machines that have no libcuda.
-Encode find_encoder() {
-  constexpr int kSinceCuda = 12000;
-  void* function = nullptr;
-  check_cuda(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, kSinceCuda,
-                                              cudaEnableDefault, nullptr),
-             "finding the driver's tensor-map encoder");
-  if (function == nullptr) {
-    throw std::runtime_error("archwheel: this driver has no tensor maps; update it");
-  }
-  return reinterpret_cast<Encode>(function);
-}
-
 }  // namespace
 
 bool fits_tensor_map(int64_t size, int64_t stride) {
@@ -35,7 +20,8 @@ bool fits_tensor_map(int64_t size, int64_t stride) {
 }
 
 TensorMap make_tensor_map(const void* data, std::initializer_list<TensorAxis> axes) {
-  static const Encode encode = find_encoder();
+  static const auto encode =
+      driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   cuuint64_t sizes[kMaxRank];
   cuuint64_t strides[kMaxRank];
   cuuint32_t box[kMaxRank];

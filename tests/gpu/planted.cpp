@@ -4,9 +4,6 @@
 #include "fused_a_gemm/op.h"
 
 namespace archwheel::fused_a_gemm {
-namespace sm80 {
-void run(const Params&, Context&);
-}
 
 void drop_columns(const Params& real, Context& context) {
   Params params = real;

@@ -15,7 +15,13 @@ from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
 from archwheel.manifest import installed_manifest
 from archwheel.ops import loader
-from archwheel.selftest.cases import assert_close, attention_inputs, gemm_inputs
+from archwheel.selftest.cases import (
+    assert_close,
+    attention_inputs,
+    gemm_inputs,
+    moe_inputs,
+    random_checkpoint,
+)
 from tests.ops.calls import OPS, call, expected, forget_choices, small_inputs
 
 MANIFEST = installed_manifest()
@@ -136,6 +142,15 @@ def test_an_uncovered_call_steps_down_with_that_reason(op, make, backend):
     reason = f"(?s)slower {backend} back end.*cuda: this shape or dtype is not covered"
     with pytest.warns(ops.FallbackWarning, match=reason):
         assert_close(call(op, inputs), expected(op, inputs))
+
+
+def test_more_experts_a_token_than_the_kernels_take_step_down_after_a_native_call():
+    experts = ops.Mxfp4Experts.from_checkpoint(*random_checkpoint(40, 64, 32))
+    if ops.support("mxfp4_moe").variant:
+        ops.mxfp4_moe(**moe_inputs(3, experts, dtype=torch.float16))
+    inputs = moe_inputs(3, experts, top_k=33, dtype=torch.float16)
+    with pytest.warns(ops.FallbackWarning, match="not 40 and 33"):
+        assert_close(ops.mxfp4_moe(**inputs), expected("mxfp4_moe", inputs))
 
 
 def test_more_than_16_rows_go_to_torch_mm_silently(monkeypatch):

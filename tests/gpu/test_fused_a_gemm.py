@@ -46,6 +46,20 @@ def test_strided_rows_and_nothing_beyond_them(backend, m):
     assert frame.isnan().sum() == frame.numel() - out.numel()
 
 
+@pytest.mark.parametrize("name", ["x", "weight"])
+def test_rows_that_all_share_one_address(backend, name):
+    inputs = gemm_inputs(9, 128, 1088)
+    check(inputs | {name: inputs[name][:1].expand_as(inputs[name])}, backend)
+
+
+def test_sizes_where_a_variant_changes_its_ring(backend):
+    one_block_each = 16 * torch.cuda.get_device_properties().multi_processor_count // 64 * 64
+    for n in (one_block_each, one_block_each + 64):
+        for k in (448, 512, 576, 1024, 1088, 8256):
+            for m in (8, 9):
+                check(gemm_inputs(m, n, k), backend)
+
+
 def test_rows_past_four_gibibytes(backend):
     inputs = gemm_inputs(3, 64, 128)
     stride = 2**31 // 60 // 8 * 8
@@ -108,6 +122,6 @@ def test_the_weight_may_come_from_the_previous_call(backend):
 
 
 @pytest.mark.sanitizer
-@pytest.mark.parametrize(("m", "n", "k"), [(1, 64, 64), (8, 64, 3648), (13, 128, 3136)])
+@pytest.mark.parametrize(("m", "n", "k"), [(1, 64, 64), (8, 64, 10304), (13, 128, 8256)])
 def test_small_sizes_that_wrap_the_ring(backend, m, n, k):
     check(gemm_inputs(m, n, k), backend)

@@ -9,9 +9,11 @@ and no cached graph can hold another machine's variant.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, is_grad_enabled
+from torch.autograd.graph import increment_version
 
 REFUSALS = (LookupError, AttributeError, TypeError, ValueError, RuntimeError)
 
@@ -19,21 +21,25 @@ _library = torch.library.Library("archwheel_dispatch", "FRAGMENT")
 
 
 def compiled_op(name: str) -> Callable[..., None]:
-    """torch.ops.archwheel.NAME without the Python frames around it."""
-    function: Callable[..., None] = getattr(torch.ops.archwheel, name).default.op
-    return function
+    """torch.ops.archwheel.NAME by the shortest way into torch's dispatcher, where torch has it."""
+    overload = getattr(torch.ops.archwheel, name).default
+    try:
+        return partial(torch._C._dispatch_call_boxed, overload._handle)
+    except AttributeError:
+        return partial(overload)
 
 
 def may_skip_checks(out: Tensor | None, first: Tensor, *others: Tensor | None) -> bool:
     """Makes the checks that the library cannot make, and tells autograd that `out` changes."""
-    if torch.is_grad_enabled():
+    if is_grad_enabled():
         for tensor in (out, first, *others):
             if tensor is not None and tensor.requires_grad:
                 return False
     if out is None:
         return True
-    torch.autograd.graph.increment_version(out)
-    return out.data_ptr() != first.data_ptr()
+    increment_version(out)
+    address = out.data_ptr()
+    return address != first.data_ptr() or address == 0  # as it is in an empty batch
 
 
 def opaque_op(schema: str, run: Callable[..., None]) -> Callable[..., None]:
