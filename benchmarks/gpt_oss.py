@@ -260,7 +260,7 @@ def main() -> int:
     parser.add_argument("--folder", type=Path, help="where the 14 GB checkpoint is put for the run")
     parser.add_argument("--json", type=Path, help="also write the results here")
     parser.add_argument("--prompt-tokens", type=int, default=1024)
-    parser.add_argument("--new-tokens", type=int, default=64)
+    parser.add_argument("--new-tokens", type=int, default=32)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--tiny", action="store_true", help="a toy model, to try the script")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")

@@ -19,4 +19,6 @@ def vllm(session: nox.Session) -> None:
     install(session, f"vllm=={TESTED_RELEASE}.*", "accelerate", "pytest>=9")
     # Installed, because vLLM finds the plugin by its entry point.
     install(session, "--no-deps", "--config-settings=arch=none", str(ROOT))
+    # Each of the engine's processes would otherwise compile vLLM's thousands of modules again.
+    session.env["PYTHONDONTWRITEBYTECODE"] = None
     run_python(session, "-m", "pytest", "tests/integrations/vllm", *session.posargs)

@@ -11,7 +11,10 @@ from benchmarks.gpt_oss_checkpoint import write_checkpoint
 from tests.integrations.gpt_oss import NO_ROUTING, assert_within_rounding
 from tests.integrations.vllm.engine import engine_and_expected_logits
 
-SIZES = {"cudagraph_capture_sizes": [1, 4, 64]}
+SIZES = {
+    "prefill_cudagraph_capture_token_sizes": [16, 256],
+    "decode_cudagraph_capture_request_sizes": [1, 4],
+}
 MODES = {
     "eager": {"enforce_eager": True},
     "graphs": {"compilation_config": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY", **SIZES}},
@@ -41,6 +44,7 @@ def test_the_engine_generates_what_stock_transformers_does(tmp_path, mode, layou
         max_model_len=2048,
         max_num_batched_tokens=256,
         gpu_memory_utilization=0.05,
+        kernel_config={"enable_jit_warmup": False},
         **MODES[mode],
     )
     assert all(name in log for name in ("CUSTOM", "ArchwheelMoEMethod", layout))

@@ -29,7 +29,7 @@ def engine_and_expected_logits(checkpoint, folder, lengths, steps, *, env=None, 
     engine = subprocess.run(
         [sys.executable, "-m", __name__, json.dumps(job), result],
         cwd=ROOT,
-        env={**os.environ, **PLUGIN_ON_AND_OFFLINE, "VLLM_CACHE_ROOT": str(folder), **(env or {})},
+        env={"VLLM_CACHE_ROOT": str(folder), **os.environ, **PLUGIN_ON_AND_OFFLINE, **(env or {})},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
