@@ -101,10 +101,28 @@ __device__ inline void arrive_cluster_relaxed() {
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
 
-// The same shared-memory object in another block of the cluster, which must be running.
-template <class T>
-__device__ inline T& in_block(T& object, int rank) {
-  return *static_cast<T*>(__cluster_map_shared_rank(&object, rank));
+// Writes to the place of `target` in block `rank` of the cluster, which must be running. The bytes
+// count toward that block's `barrier`.
+template <class Vector>
+__device__ inline void send_to_block(int rank, Vector& target, Vector value, Mbarrier& barrier) {
+  const auto there = [&](uint32_t address) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+    return address;
+  };
+  const uint32_t address = there(shared_address(&target));
+  if constexpr (std::is_same_v<Vector, float4>) {
+    asm volatile(
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, "
+        "[%1];" ::"r"(address),
+        "r"(there(barrier.address())), "f"(value.x), "f"(value.y), "f"(value.z), "f"(value.w)
+        : "memory");
+  } else {
+    static_assert(std::is_same_v<Vector, float>);
+    asm volatile(
+        "st.async.shared::cluster.mbarrier::complete_tx::bytes.f32 [%0], %2, [%1];" ::"r"(address),
+        "r"(there(barrier.address())), "f"(value)
+        : "memory");
+  }
 }
 
 }  // namespace archwheel

@@ -7,13 +7,17 @@
 
 #include <numbers>
 
-#include "common/ptx.cuh"
+#include "common/ptx_memory.cuh"
 #include "sink_attention/params.h"
 
 namespace archwheel::sink_attention {
 
 __device__ inline int clamp(int value, int low, int high) { return min(max(value, low), high); }
 __device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
+
+// The shuffle tells the compiler that the whole warp has one value, and so takes one branch.
+__device__ inline int warp_uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+__device__ inline int warp_index() { return warp_uniform(threadIdx.x / kWarpSize); }
 
 __device__ inline int first_token_of(const Params& p, int sequence) {
   return clamp(p.cu_seqlens_q[sequence], 0, p.tokens);
@@ -29,6 +33,25 @@ struct Sequence {
     const int first_token = first_token_of(p, index);
     return {index, first_token, max(first_token_of(p, index + 1) - first_token, 0),
             clamp(p.seqlens_k[index], 0, p.capacity)};
+  }
+
+  __device__ static void prefetch(const Params& p, int index) {
+    prefetch_line(p.cu_seqlens_q + index);
+    prefetch_line(p.seqlens_k + index);
+  }
+};
+
+struct KeyRange {
+  int begin;
+  int end;
+
+  // Part `index` of `count` nearly equal parts, which start whole tiles apart. It may be empty.
+  template <int TileKeys>
+  __device__ KeyRange part(int index, int count) const {
+    if (count == 1) return *this;
+    const int length = ceil_div<unsigned>(end - begin, count * TileKeys) * TileKeys;
+    const int first = begin + index * length;
+    return {first, clamp(end, first, first + length)};
   }
 };
 
@@ -50,8 +73,10 @@ struct RowBlock {
     return sequence.keys - sequence.tokens + p.group.divide(first_row + row);
   }
 
-  __device__ int key_begin(const Params& p) const { return max(position(p, 0) + 1 - p.window, 0); }
-  __device__ int key_end(const Params& p) const { return max(position(p, rows - 1) + 1, 0); }
+  // The keys that some row sees.
+  __device__ KeyRange keys(const Params& p) const {
+    return {max(position(p, 0) + 1 - p.window, 0), max(position(p, rows - 1) + 1, 0)};
+  }
 
   // Whether some row must not see some of these keys.
   __device__ bool needs_mask(const Params& p, int first_key, int keys) const {
@@ -68,36 +93,14 @@ struct RowBlock {
 
   template <class T>
   __device__ T* address(const Params& p, const Heads& tensor, int row) const {
-    return static_cast<T*>(tensor.data) + token(p, row) * tensor.token_stride +
-           head(p, row) * tensor.head_stride;
+    // Arranged so that the first term is shared by all rows.
+    T* first = static_cast<T*>(tensor.data) + sequence.first_token * tensor.token_stride +
+               kv_head * p.group.value * tensor.head_stride;
+    const int64_t next_token = tensor.token_stride - p.group.value * tensor.head_stride;
+    const unsigned index = first_row + row;
+    return first + (index * tensor.head_stride + unsigned(p.group.divide(index)) * next_token);
   }
 };
-
-// Prefill work is numbered without a prefix sum: the blocks of sequence b start at place
-// (its first row in the whole batch) / block_rows + b, which leaves at most one empty place each.
-inline int count_prefill_places(const Params& p, int block_rows) {
-  return (p.tokens * p.group.value - 1) / block_rows + std::max(p.batch, 1);
-}
-
-__device__ inline RowBlock find_prefill_block(const Params& p, int place, int kv_head,
-                                              const Divisor& block_rows, int decode_tokens) {
-  if (p.batch == 0) return {};
-  const auto first_place = [&](int first_token, int index) {
-    return block_rows.divide(first_token * p.group.value) + index;
-  };
-  int index = 0;
-  for (int end = p.batch; end - index > 1;) {
-    const int middle = (index + end) / 2;
-    (first_place(first_token_of(p, middle), middle) <= place ? index : end) = middle;
-  }
-  const Sequence sequence = Sequence::load(p, index);
-  const int block = place - first_place(sequence.first_token, index);
-  if (sequence.tokens <= decode_tokens || block < 0 ||
-      block > block_rows.divide(sequence.tokens * p.group.value)) {
-    return {};
-  }
-  return RowBlock::of(p, sequence, kv_head, block * block_rows.value, block_rows.value);
-}
 
 // The table's entry for a key below the sequence's length. It is clamped only where it is used,
 // by checked_page(), so that the load can stay in flight.

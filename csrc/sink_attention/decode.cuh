@@ -4,6 +4,7 @@
 // has no block-wide barrier. Their results are merged at the end, in a fixed order.
 #pragma once
 
+#include "sink_attention/partial.cuh"
 #include "sink_attention/routing.h"
 #include "sink_attention/warp_mma.cuh"
 
@@ -16,64 +17,6 @@ template <int D>
 struct DecodeShape {
   static constexpr int kWarps = 512 / D;
   static constexpr int kThreads = kWarps * kWarpSize;
-  static constexpr int kQuads = D / 4;  // a thread finishes four columns of a row
-};
-
-// Attention over some of a row's keys, before the sink and the division.
-template <int D>
-struct PartialRow {
-  float4 sums[D / 4];
-  float peak;
-  float weight;
-};
-
-// Four columns of a PartialRow.
-struct Partial {
-  float4 sums = {};
-  float peak = kNoPeak;
-  float weight = 0;
-
-  template <int D>
-  __device__ static Partial load(const PartialRow<D>& row, int quad) {
-    return {row.sums[quad], row.peak, row.weight};
-  }
-
-  template <int D>
-  __device__ void store(PartialRow<D>& row, int quad) const {
-    row.sums[quad] = sums;
-    if (quad == 0) {
-      row.peak = peak;
-      row.weight = weight;
-    }
-  }
-
-  // Merges part(0) to part(Count - 1), all loaded before the first is needed.
-  template <int Count, class Part>
-  __device__ static Partial merge(Part part) {
-    Partial parts[Count];
-    Partial all;
-#pragma unroll
-    for (int i = 0; i < Count; ++i) parts[i] = part(i);
-#pragma unroll
-    for (const Partial& one : parts) all.peak = max(all.peak, one.peak);
-#pragma unroll
-    for (const Partial& one : parts) {
-      const float factor = fast_exp2(one.peak - all.peak);
-      all.weight += factor * one.weight;
-      all.sums.x += factor * one.sums.x;
-      all.sums.y += factor * one.sums.y;
-      all.sums.z += factor * one.sums.z;
-      all.sums.w += factor * one.sums.w;
-    }
-    return all;
-  }
-
-  template <class T>
-  __device__ void finish(float sink_log2, T* row, int quad) const {
-    const float factor = output_factor(peak, weight, sink_log2);
-    reinterpret_cast<uint2*>(row)[quad] = {pack_pair<T>(sums.x * factor, sums.y * factor),
-                                           pack_pair<T>(sums.z * factor, sums.w * factor)};
-  }
 };
 
 template <int D>
@@ -117,18 +60,17 @@ struct DecodeGrid {
   }
 };
 
-struct KeyRange {
-  int begin;
-  int end;
-
-  // Part `split` of `splits` nearly equal parts of the keys that the rows see.
-  __device__ static KeyRange of(const Params& p, const RowBlock& block, int split, int splits) {
-    const int begin = block.key_begin(p);
-    const int end = block.key_end(p);
-    const int length = ceil_div<unsigned>(end - begin, splits * kDecodeKeys) * kDecodeKeys;
-    return {begin + split * length, min(begin + (split + 1) * length, end)};
+// A cold entry would stall the warp that needs it for a whole trip to memory.
+__device__ inline void prefetch_page_numbers(const Params& p, int sequence, const KeyRange& range) {
+  constexpr int kEntriesPerSector = 8;
+  if (p.block_table == nullptr || range.begin >= range.end) return;
+  const int last = p.page_size.divide(range.end - 1);
+#pragma unroll 1
+  for (int entry = p.page_size.divide(range.begin) + threadIdx.x * kEntriesPerSector; entry <= last;
+       entry += blockDim.x * kEntriesPerSector) {
+    prefetch_line(p.block_table + sequence * p.table_stride + entry);
   }
-};
+}
 
 template <class T, int D>
 __device__ inline void load_queries(const Params& p, const RowBlock& block,
@@ -150,7 +92,7 @@ template <class T, int D>
 __device__ inline void decode_keys(const Params& p, const RowBlock& block, const KeyRange& range,
                                    DecodeShared<D>& shared) {
   constexpr int kStride = DecodeShape<D>::kWarps * kDecodeKeys;
-  const int warp = threadIdx.x / kWarpSize;
+  const int warp = warp_index();
   const int begin = range.begin + warp * kDecodeKeys;
   auto& mine = shared.warps[warp];
   Softmax<T, D, kDecodeKeys> softmax[1];
@@ -174,6 +116,8 @@ __device__ inline void decode_keys(const Params& p, const RowBlock& block, const
 #pragma unroll
     for (int i = 0; i < kDecodeStages; ++i) fetch(begin + i * kStride, pages[i], i);
     sink_log2 = load_sink();
+    if (range.end - range.begin > (kDecodeStages + 1) * kStride)
+      prefetch_page_numbers(p, block.sequence.index, range);
 
     int page = pages[kDecodeStages];
     int stage = 0;
@@ -191,7 +135,11 @@ __device__ inline void decode_keys(const Params& p, const RowBlock& block, const
         }
       }
       uint32_t weights[1][kDecodeKeys / 16][4];
-      softmax[0].weigh(scores[0], p.scale_log2, weights[0]);
+      if (key == begin) {
+        softmax[0].weigh_first(scores[0], p.scale_log2, weights[0]);
+      } else {
+        softmax[0].weigh(scores[0], p.scale_log2, weights[0]);
+      }
       multiply_values<T>(weights, mine.ring[stage].v, softmax);
       __syncwarp();
       fetch(key + kDecodeStages * kStride, page, stage);
@@ -202,21 +150,8 @@ __device__ inline void decode_keys(const Params& p, const RowBlock& block, const
     sink_log2 = load_sink();
   }
 
-#pragma unroll
-  for (int half = 0; half < 2; ++half) {
-    const float weight = softmax[0].row_weight(half);
-    if (fragment_row(half) >= block.rows) continue;
-    PartialRow<D>& row = mine.result.rows[fragment_row(half)];
-#pragma unroll
-    for (int chunk = 0; chunk < D / kChunkElements; ++chunk) {
-      const float* pair = &softmax[0].sums[chunk][2 * half];
-      reinterpret_cast<float2*>(row.sums)[4 * chunk + lane_index() % 4] = {pair[0], pair[1]};
-    }
-    if (lane_index() % 4 == 0) {
-      row.peak = softmax[0].peak[half];
-      row.weight = weight;
-    }
-  }
+  store_partial_rows(softmax[0], block.rows,
+                     [&](int row) -> auto& { return mine.result.rows[row]; });
   if (threadIdx.x < kDecodeRows) mine.result.sinks_log2[threadIdx.x] = sink_log2;
   __syncthreads();
 }
@@ -224,10 +159,10 @@ __device__ inline void decode_keys(const Params& p, const RowBlock& block, const
 // Calls `visit(row, quad)` once in the block for each four columns of each row.
 template <int D, class Visit>
 __device__ inline void for_each_quad(int rows, Visit visit) {
-  using Shape = DecodeShape<D>;
+  constexpr int kQuads = PartialRow<D>::kQuads;
 #pragma unroll 1
-  for (int row = threadIdx.x / Shape::kQuads; row < rows; row += Shape::kThreads / Shape::kQuads) {
-    visit(row, threadIdx.x % Shape::kQuads);
+  for (int row = threadIdx.x / kQuads; row < rows; row += DecodeShape<D>::kThreads / kQuads) {
+    visit(row, threadIdx.x % kQuads);
   }
 }
 

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "common/ptx_sm90a.cuh"
+#include "sink_attention/prefill_grid.cuh"
 #include "sink_attention/tile.cuh"
 
 namespace archwheel::sink_attention::sm90a {
@@ -29,11 +30,8 @@ struct PrefillPlan {
   TensorMap q;
   TensorMap k;
   TensorMap v;
-  Divisor block_rows;  // whole tokens
-  Divisor box_keys;    // what one copy takes; it never crosses a page
-  Divisor kv_heads;
-  int blocks;
-  int decode_tokens;
+  Divisor box_keys;  // what one copy takes; it never crosses a page
+  PrefillGrid grid;  // its row blocks are whole tokens
 };
 
 struct alignas(8) Step {
@@ -54,7 +52,7 @@ struct PrefillShared {
   Tile<Shape::kRows, Shape::D> rows[Shape::kRowBuffers];  // the queries, then the output
   KeyValueTile<Shape::kKeys, Shape::D> stages[kStages];
   float sinks_log2[kMaxHeads];
-  RowBlock blocks[Shape::kRowBuffers];
+  PrefillWork work[Shape::kRowBuffers];
   Step steps[kStages];
   Mbarrier filled[kStages];
   Mbarrier drained[kStages];
@@ -81,28 +79,17 @@ class StageLoader {
                          int stage)
       : p_(p), plan_(plan), shared_(shared), stage_(stage), skip_(stage) {}
 
-  // Thread blocks take row blocks from the last to the first, in alternating directions, which
-  // evens out their falling lengths. Each lane finds one.
+  // Each round of work is dealt to the thread blocks in the opposite direction from the last, which
+  // evens out its falling lengths. Each lane looks up one round.
   __device__ void run() {
-    for (int first_round = 0; first_round * gridDim.x < plan_.blocks; first_round += kWarpSize) {
+    for (int first_round = 0; first_round * gridDim.x < plan_.grid.size; first_round += kWarpSize) {
       const int round = first_round + lane_index();
-      const int work = plan_.blocks - 1 - round * gridDim.x -
-                       (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-      const int place = plan_.kv_heads.divide(max(work, 0));
-      const RowBlock mine = work < 0 ? RowBlock{}
-                                     : find_prefill_block(p_, place, work - place * p_.kv_heads,
-                                                          plan_.block_rows, plan_.decode_tokens);
-      for (unsigned lanes = __ballot_sync(kAllLanes, mine.rows > 0); lanes != 0;
+      const int index =
+          round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
+      const PrefillWork mine = index < plan_.grid.size ? plan_.grid.find(p_, index) : PrefillWork{};
+      for (unsigned lanes = __ballot_sync(kAllLanes, mine.block.rows > 0); lanes != 0;
            lanes &= lanes - 1) {
-        const auto take = [&](int value) {
-          return __shfl_sync(kAllLanes, value, __ffs(lanes) - 1);
-        };
-        const Sequence& sequence = mine.sequence;
-        load_block({{take(sequence.index), take(sequence.first_token), take(sequence.tokens),
-                     take(sequence.keys)},
-                    take(mine.kv_head),
-                    take(mine.first_row),
-                    take(mine.rows)});
+        load_work(work_of_lane(mine, __ffs(lanes) - 1));
       }
     }
     if (skip_ == 0 && lane_index() == 0) {
@@ -121,10 +108,21 @@ class StageLoader {
     return plan_.box_keys.divide(keys) * plan_.box_keys.value;
   }
 
-  __device__ void load_block(const RowBlock& block) {
-    const int begin =
-        p_.block_table == nullptr ? block.key_begin(p_) : round_down_to_box(block.key_begin(p_));
-    const int end = block.key_end(p_);
+  __device__ static PrefillWork work_of_lane(const PrefillWork& mine, int lane) {
+    const auto take = [&](int value) { return __shfl_sync(kAllLanes, value, lane); };
+    const RowBlock& block = mine.block;
+    const Sequence sequence = {take(block.sequence.index), take(block.sequence.first_token),
+                               take(block.sequence.tokens), take(block.sequence.keys)};
+    return {{sequence, take(block.kv_head), take(block.first_row), take(block.rows)},
+            take(mine.split),
+            take(mine.splits)};
+  }
+
+  __device__ void load_work(const PrefillWork& work) {
+    const RowBlock& block = work.block;
+    KeyRange range = block.keys(p_);
+    if (p_.block_table != nullptr) range.begin = round_down_to_box(range.begin);
+    const auto [begin, end] = range.part<kKeys>(work.split, work.splits);
     // Rows that see no key still take one step, which writes their zeros.
     const int steps = max(ceil_div(end - begin, kKeys), 1);
     for (; skip_ < steps; skip_ += kStages) {
@@ -132,7 +130,7 @@ class StageLoader {
       const uint32_t flags = buffer_ | (skip_ == 0 ? Step::kFirst : 0) |
                              (skip_ == steps - 1 ? Step::kLast : 0) |
                              (block.needs_mask(p_, key, kKeys) ? Step::kMasked : 0);
-      load_step(block, key, end, {flags, block.position(p_, 0) - key});
+      load_step(work, key, end, {flags, block.position(p_, 0) - key});
     }
     skip_ -= steps;
     if (++buffer_ == Shape::kRowBuffers) {
@@ -141,13 +139,14 @@ class StageLoader {
     }
   }
 
-  __device__ void load_step(const RowBlock& block, int key, int end, Step step) {
+  __device__ void load_step(const PrefillWork& work, int key, int end, Step step) {
+    const RowBlock& block = work.block;
     auto& tiles = shared_.stages[stage_];
     const int row = lane_index() % kFirstValueLane * plan_.box_keys.value;
     const bool wanted = row < kKeys && key + row < end;
     const int entry = wanted ? load_page(p_, block.sequence.index, key + row) : 0;
     // Slots past the sequence's end may hold NaN, which a weight of zero would not hide.
-    const int real_rows = block.sequence.keys - key;
+    const int real_rows = max(block.sequence.keys - key, 0);
     const int copied_rows = min(round_down_to_box(end - key + plan_.box_keys.value - 1), kKeys);
     const bool cleans = copied_rows > real_rows;
     Mbarrier& barrier = cleans ? shared_.landed[stage_] : shared_.filled[stage_];
@@ -156,7 +155,7 @@ class StageLoader {
     drained_parity_ ^= 1;
     if (step.is(Step::kFirst)) shared_.stored[buffer_].wait(stored_parity_);
     __syncwarp();
-    if (lane_index() == 0) announce(block, step, barrier);
+    if (lane_index() == 0) announce(work, step, barrier);
     __syncwarp();
     if (row < kKeys) {
       const bool values = lane_index() >= kFirstValueLane;
@@ -173,17 +172,17 @@ class StageLoader {
     if (cleans) clear_values(real_rows, copied_rows);
   }
 
-  __device__ void announce(const RowBlock& block, Step step, Mbarrier& barrier) {
+  __device__ void announce(const PrefillWork& work, Step step, Mbarrier& barrier) {
     const bool first = step.is(Step::kFirst);
-    const int query_bytes = plan_.block_rows.value * Shape::D * sizeof(uint16_t);
+    const int query_bytes = plan_.grid.places.block_rows.value * Shape::D * sizeof(uint16_t);
     shared_.steps[stage_] = step;
-    if (first) shared_.blocks[buffer_] = block;
+    if (first) shared_.work[buffer_] = work;
     barrier.arrive_expecting(sizeof(shared_.stages[0]) + (first ? query_bytes : 0));
     if (!first) return;
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
       copy_box(shared_address(shared_.rows[buffer_].panels[panel]), plan_.q,
-               {panel * kPanelColumns, block.head(p_, 0), block.token(p_, 0)}, barrier);
+               {panel * kPanelColumns, work.block.head(p_, 0), work.block.token(p_, 0)}, barrier);
     }
   }
 

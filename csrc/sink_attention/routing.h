@@ -13,13 +13,13 @@ struct Routing {
   bool prefills;
 
   Routing(const Params& p, const Device& device) {
-    constexpr int kShortRows = 4 * kDecodeRows;
+    constexpr int kShortRows = 2 * kDecodeRows;
     constexpr int kLongKeys = 1024;
     const int64_t longest_rows = int64_t{p.max_seqlen_q} * p.group.value;
-    // A few tokens against a long cache would leave most SMs without a prefill block.
+    // While its blocks are few, decode is quicker: it splits finely and merges less.
     const bool needs_split_keys =
         p.max_visible_keys() >= kLongKeys &&
-        longest_rows * p.kv_heads * p.batch <= 2 * kDecodeRows * device.multiprocessors;
+        longest_rows * p.kv_heads * p.batch <= kDecodeRows * device.multiprocessors;
     if (p.batch > 0 && (p.max_seqlen_q <= 1 || longest_rows <= kShortRows || needs_split_keys)) {
       decode_tokens = std::max(p.max_seqlen_q, 1);
       prefills = false;

@@ -6,7 +6,6 @@
 namespace archwheel::sink_attention::sm80 {
 
 constexpr int kMergeThreads = 128;
-constexpr int kMergeBatch = 4;  // pieces that a thread loads at once
 
 template <int D>
 struct SplitDecodeShared {
@@ -16,7 +15,7 @@ struct SplitDecodeShared {
 
 template <int D>
 struct MergeShared {
-  static constexpr int kTeams = kMergeThreads / DecodeShape<D>::kQuads;
+  static constexpr int kTeams = kMergeThreads / PartialRow<D>::kQuads;
   PartialRow<D> teams[kTeams];
 };
 
@@ -35,6 +34,7 @@ __global__ __launch_bounds__(DecodeShape<D>::kThreads,
   auto& shared = *reinterpret_cast<SplitDecodeShared<D>*>(memory);
   const int index = grid.width.divide(blockIdx.x);
   const int column = blockIdx.x - index * grid.width.value;
+  if (threadIdx.x == 0) Sequence::prefetch(p, min(index, p.batch - 1));
   wait_for_previous_kernel();
   allow_next_kernel();
   const Padding padding(p);
@@ -43,7 +43,8 @@ __global__ __launch_bounds__(DecodeShape<D>::kThreads,
   const RowBlock block =
       piece.sequence < 0 ? RowBlock{} : grid.rows_of(p, Sequence::load(p, piece.sequence), column);
   if (block.rows > 0) {
-    decode_keys<T>(p, block, KeyRange::of(p, block, piece.split, piece.splits), shared.decode);
+    decode_keys<T>(p, block, block.keys(p).part<kDecodeKeys>(piece.split, piece.splits),
+                   shared.decode);
     for_each_quad<D>(block.rows, [&](int row, int quad) {
       const Partial partial = shared.decode.merged(row, quad);
       if (piece.splits == 1) {
@@ -66,8 +67,8 @@ __global__ __launch_bounds__(kMergeThreads) void merge_kernel(const __grid_const
   auto& shared = *reinterpret_cast<MergeShared<D>*>(memory);
   const int row = grid.kv_heads.divide(blockIdx.x);
   const int kv_head = blockIdx.x - row * p.kv_heads;
-  const int team = threadIdx.x / DecodeShape<D>::kQuads;
-  const int quad = threadIdx.x % DecodeShape<D>::kQuads;
+  const int team = threadIdx.x / PartialRow<D>::kQuads;
+  const int quad = threadIdx.x % PartialRow<D>::kQuads;
   allow_next_kernel();
   wait_for_previous_kernel();
   const SplitSequence split = plan.sequences[blockIdx.y];
@@ -77,18 +78,10 @@ __global__ __launch_bounds__(kMergeThreads) void merge_kernel(const __grid_const
 
   const int column = row / kDecodeRows * p.kv_heads + kv_head;
   const float sink_log2 = load_sink_log2(p, block.head(p, 0));
-  Partial partial;
-#pragma unroll 1
-  for (int first = team; first < split.splits; first += kMergeBatch * kTeams) {
-    partial = Partial::merge<kMergeBatch + 1>([&](int i) {
-      const int piece = first + i * kTeams;
-      if (i == kMergeBatch) return partial;
-      if (piece >= split.splits) return Partial{};
-      const auto* rows = slot_rows<D>(grid, plan, split.first_slot + piece, column);
-      return Partial::load(rows[row % kDecodeRows], quad);
-    });
-  }
-  partial.store(shared.teams[team], quad);
+  Partial::merge_range(team, split.splits, kTeams, [&](int piece) {
+    const auto* rows = slot_rows<D>(grid, plan, split.first_slot + piece, column);
+    return Partial::load(rows[row % kDecodeRows], quad);
+  }).store(shared.teams[team], quad);
   __syncthreads();
   if (team > 0) return;
   Partial::merge<kTeams>([&](int i) {

@@ -1,7 +1,7 @@
 // A block owns 128 rows of one sequence and KV head, and each warp keeps its rows' queries and sums
-// in registers. All warps copy the next 64 keys while they multiply the current ones. Blocks run
-// from the batch's last rows to its first, so the longest start first.
+// in registers. All warps copy the next 64 keys while they multiply the current ones.
 #include "common/launch.cuh"
+#include "sink_attention/prefill_grid.cuh"
 #include "sink_attention/routing.h"
 #include "sink_attention/warp_mma.cuh"
 
@@ -9,6 +9,7 @@ namespace archwheel::sink_attention::sm80 {
 
 constexpr int kBlockRows = 128;
 constexpr int kTileKeys = 64;
+constexpr int kMergeThreads = 256;
 
 template <int D>
 struct PrefillShape {
@@ -39,13 +40,16 @@ __device__ void copy_queries(const Params& p, const RowBlock& block, int first_r
 }
 
 template <class T, int D>
-__device__ void prefill_block(const Params& p, const RowBlock& block, PrefillShared<D>& shared) {
+__device__ void prefill_block(const Params& p, const PrefillGrid& grid, const PrefillWork& work,
+                              PrefillShared<D>& shared) {
   using Shape = PrefillShape<D>;
   constexpr int kGroups = Shape::kGroups;
-  const int warp = threadIdx.x / kWarpSize;
+  const RowBlock& block = work.block;
+  const int warp = warp_index();
   const int first_row = warp * kGroups * kWarpRows;
-  const int begin = block.key_begin(p);
-  const int end = block.key_end(p);
+  const KeyRange range = block.keys(p).part<kTileKeys>(work.split, work.splits);
+  const int begin = range.begin;
+  const int end = range.end;
   Softmax<T, D, kTileKeys> softmax[kGroups];
 #pragma unroll
   for (auto& group : softmax) group.reset();
@@ -94,7 +98,7 @@ __device__ void prefill_block(const Params& p, const RowBlock& block, PrefillSha
         if (key == begin) {
           softmax[group].weigh_first(scores[group], p.scale_log2, weights[group]);
         } else {
-          softmax[group].weigh_optimistically(scores[group], p.scale_log2, weights[group]);
+          softmax[group].weigh(scores[group], p.scale_log2, weights[group]);
         }
       }
       multiply_values<T>(weights, shared.stages[stage].v, softmax);
@@ -105,6 +109,12 @@ __device__ void prefill_block(const Params& p, const RowBlock& block, PrefillSha
 #pragma unroll
   for (int group = 0; group < kGroups; ++group) {
     const int row = first_row + group * kWarpRows;
+    if (work.splits > 1) {
+      store_partial_rows(softmax[group], block.rows - row, [&](int i) -> auto& {
+        return grid.partial<D>(p, block, work.split, row + i);
+      });
+      continue;
+    }
     const float sinks_log2[] = {load_sink_log2(p, block.head(p, row + fragment_row(0))),
                                 load_sink_log2(p, block.head(p, row + fragment_row(1)))};
     store_rows(p, block, row, softmax[group], sinks_log2, shared.rows);
@@ -114,25 +124,54 @@ __device__ void prefill_block(const Params& p, const RowBlock& block, PrefillSha
 template <class T, int D>
 __global__ __launch_bounds__(PrefillShape<D>::kThreads,
                              1) void prefill_kernel(const __grid_constant__ Params p,
-                                                    const Divisor block_rows,
-                                                    const int decode_tokens) {
+                                                    const PrefillGrid grid) {
   extern __shared__ uint4 memory[];
   wait_for_previous_kernel();
   allow_next_kernel();
   const Padding padding(p);
-  const int work = gridDim.x - 1 - blockIdx.x;
-  const RowBlock block =
-      find_prefill_block(p, work / p.kv_heads, work % p.kv_heads, block_rows, decode_tokens);
+  const PrefillWork work = grid.find(p, blockIdx.x);
   padding.clear<D>(p);
-  if (block.rows > 0) prefill_block<T, D>(p, block, *reinterpret_cast<PrefillShared<D>*>(memory));
+  if (work.block.rows > 0)
+    prefill_block<T, D>(p, grid, work, *reinterpret_cast<PrefillShared<D>*>(memory));
+}
+
+template <class T, int D>
+__global__ __launch_bounds__(kMergeThreads) void merge_prefill_kernel(
+    const __grid_constant__ Params p, const PrefillGrid grid, const RowPlaces places) {
+  const int place = grid.kv_heads.divide(blockIdx.x);
+  const int row = threadIdx.x / PartialRow<D>::kQuads;
+  const int quad = threadIdx.x % PartialRow<D>::kQuads;
+  allow_next_kernel();
+  wait_for_previous_kernel();
+  const RowBlock block = places.find(p, place, blockIdx.x - place * p.kv_heads);
+  const int splits = grid.splits_of(p, block.sequence);
+  if (row >= block.rows || splits == 1) return;
+  const float sink_log2 = load_sink_log2(p, block.head(p, row));
+  Partial::merge_range(0, splits, 1, [&](int split) {
+    return Partial::load(grid.partial<D>(p, block, split, row), quad);
+  }).finish(sink_log2, block.address<T>(p, p.out, row), quad);
+}
+
+void merge_prefill(const Params& p, const PrefillGrid& grid, Context& context) {
+  if (grid.max_splits.value == 1) return;
+  with_head_type(p, [&]<class T, int D>() {
+    const RowPlaces places = {grid.places.decode_tokens,
+                              Divisor(kMergeThreads / PartialRow<D>::kQuads)};
+    const unsigned blocks = places.count(p) * p.kv_heads;
+    launch<merge_prefill_kernel<T, D>, 0>(context, {.grid = blocks, .block = kMergeThreads}, p,
+                                          grid, places);
+  });
 }
 
 void prefill(const Params& p, int decode_tokens, Context& context) {
-  const unsigned blocks = count_prefill_places(p, kBlockRows) * p.kv_heads;
   with_head_type(p, [&]<class T, int D>() {
+    constexpr int kThreadsPerSm = 256;  // what the registers allow
+    const int slots = context.device().multiprocessors * kThreadsPerSm / PrefillShape<D>::kThreads;
+    const PrefillGrid grid(p, {decode_tokens, Divisor(kBlockRows)}, slots, context);
     launch<prefill_kernel<T, D>, sizeof(PrefillShared<D>)>(
-        context, {.grid = blocks, .block = PrefillShape<D>::kThreads}, p, Divisor(kBlockRows),
-        decode_tokens);
+        context, {.grid = static_cast<unsigned>(grid.size), .block = PrefillShape<D>::kThreads}, p,
+        grid);
+    merge_prefill(p, grid, context);
   });
 }
 

@@ -12,6 +12,7 @@ template <int D>
 struct ClusterShared {
   DecodeShared<D> decode;
   PartialRow<D> inbox[kDecodeRows];  // [row / splits][sender]
+  Mbarrier delivered;
 };
 
 // The grid is (splits, DecodeGrid::width, sequences). `splits` is a power of two.
@@ -23,26 +24,41 @@ __global__ __launch_bounds__(DecodeShape<D>::kThreads,
   auto& shared = *reinterpret_cast<ClusterShared<D>*>(memory);
   const int split = blockIdx.x;
   const int splits = gridDim.x;
+  if (threadIdx.x == 0) {
+    Sequence::prefetch(p, blockIdx.z);
+    shared.delivered.init(1);
+    fence_barrier_init();
+  }
   arrive_cluster_relaxed();
   wait_for_previous_kernel();
   allow_next_kernel();
   const Padding padding(p);
   const RowBlock block = grid.rows_of(p, Sequence::load(p, blockIdx.z), blockIdx.y);
-  if (block.rows > 0)
-    decode_keys<T>(p, block, KeyRange::of(p, block, split, splits), shared.decode);
+  if (block.rows > 0) {
+    decode_keys<T>(p, block, block.keys(p).part<kDecodeKeys>(split, splits), shared.decode);
+  }
 
-  wait_for_cluster();  // every inbox exists
+  wait_for_cluster();  // every inbox is open
   for_each_quad<D>(block.rows, [&](int row, int quad) {
     const int owner = row & (splits - 1);
-    shared.decode.merged(row, quad).store(in_block(shared.inbox[row - owner + split], owner), quad);
+    const Partial partial = shared.decode.merged(row, quad);
+    PartialRow<D>& slot = shared.inbox[row - owner + split];
+    send_to_block(owner, slot.sums[quad], partial.sums, shared.delivered);
+    if (quad < 2) {
+      send_to_block(owner, quad == 0 ? slot.peak : slot.weight,
+                    quad == 0 ? partial.peak : partial.weight, shared.delivered);
+    }
   });
-  arrive_cluster();
+  if (threadIdx.x == 0 && split < block.rows) {
+    const int letters = (block.rows - split + splits - 1) & -splits;
+    shared.delivered.arrive_expecting(letters * (D + 2) * sizeof(float));
+  }
   const int64_t index = (blockIdx.z * gridDim.y + blockIdx.y) * splits + split;
   padding.clear<D>(p, index * DecodeShape<D>::kWarps + threadIdx.x / kWarpSize,
                    gridDim.z * gridDim.y * splits * DecodeShape<D>::kWarps);
-  wait_for_cluster();
   for_each_quad<D>(block.rows, [&](int row, int quad) {
     if ((row & (splits - 1)) != split) return;
+    shared.delivered.wait(0);
     Partial::merge<kMaxCluster>([&](int sender) {
       return sender < splits ? Partial::load(shared.inbox[row - split + sender], quad) : Partial{};
     }).finish(shared.decode.sink_log2(row), block.address<T>(p, p.out, row), quad);

@@ -13,8 +13,9 @@ namespace archwheel::sink_attention::sm90a {
 template <class T, class Shape>
 class Multiplier {
  public:
-  __device__ Multiplier(const Params& p, PrefillShared<Shape>& shared, int warpgroup)
-      : p_(p), shared_(shared), warpgroup_(warpgroup) {}
+  __device__ Multiplier(const Params& p, const PrefillGrid& grid, PrefillShared<Shape>& shared,
+                        int warpgroup)
+      : p_(p), grid_(grid), shared_(shared), warpgroup_(warpgroup) {}
 
   __device__ void run() {
     Step step = wait_for_step(0);
@@ -116,15 +117,23 @@ class Multiplier {
     if (step.is(Step::kFirst)) {
       softmax_.weigh_first(scores_, p_.scale_log2, weights_);
     } else {
-      softmax_.weigh_optimistically(scores_, p_.scale_log2, weights_);
+      softmax_.weigh(scores_, p_.scale_log2, weights_);
     }
   }
 
   __device__ void store(int buffer) {
-    const RowBlock block = shared_.blocks[buffer];
-    const float sinks_log2[] = {shared_.sinks_log2[block.head(p_, first_row() + fragment_row(0))],
-                                shared_.sinks_log2[block.head(p_, first_row() + fragment_row(1))]};
-    store_rows(p_, block, first_row(), softmax_, sinks_log2, shared_.rows[buffer]);
+    const PrefillWork work = shared_.work[buffer];
+    const RowBlock& block = work.block;
+    if (work.splits > 1) [[unlikely]] {
+      store_partial_rows(softmax_, block.rows - first_row(), [&](int row) -> auto& {
+        return grid_.partial<D>(p_, block, work.split, first_row() + row);
+      });
+    } else {
+      const auto sink = [&](int half) {
+        return shared_.sinks_log2[block.head(p_, first_row() + fragment_row(half))];
+      };
+      store_rows(p_, block, first_row(), softmax_, {sink(0), sink(1)}, shared_.rows[buffer]);
+    }
     fence_async_proxy();
     __syncwarp();
     if (lane_index() == 0) shared_.stored[buffer].arrive();
@@ -132,6 +141,7 @@ class Multiplier {
   }
 
   const Params& p_;
+  const PrefillGrid& grid_;
   PrefillShared<Shape>& shared_;
   const int warpgroup_;
   Softmax<T, D, kKeys> softmax_;
@@ -150,9 +160,9 @@ __global__ __launch_bounds__(Shape::kThreads,
       kLaunchRegisters + (kLaunchRegisters - kLoaderRegisters) / Shape::kWarpgroups / 8 * 8;
   extern __shared__ __align__(1024) uint4 swizzled_memory[];
   auto& shared = *reinterpret_cast<PrefillShared<Shape>*>(swizzled_memory);
-  // The shuffle tells the compiler that the value is the same across the warp.
-  const int warp = __shfl_sync(kAllLanes, threadIdx.x / kWarpSize, 0);
+  const int warp = warp_index();
   if (threadIdx.x == kMultiplyingThreads) {
+    Sequence::prefetch(p, 0);
     prefetch_tensor_map(plan.q);
     prefetch_tensor_map(plan.k);
     prefetch_tensor_map(plan.v);
@@ -175,7 +185,7 @@ __global__ __launch_bounds__(Shape::kThreads,
     padding.clear<Shape::D>(p, warp * gridDim.x + blockIdx.x,
                             kMultiplyingThreads / kWarpSize * gridDim.x);
     sync_named_barrier(1, kMultiplyingThreads);
-    Multiplier<T, Shape>(p, shared, warp * kWarpSize / kWarpgroupSize).run();
+    Multiplier<T, Shape>(p, plan.grid, shared, warp * kWarpSize / kWarpgroupSize).run();
   }
 }
 
@@ -202,7 +212,8 @@ void prefill_with(const Params& p, int decode_tokens, Context& context) {
   if (!suits_tensor_copies<Shape>(p)) return sm80::prefill(p, decode_tokens, context);
   const int block_tokens = Shape::kRows / p.group.value;
   const int block_rows = block_tokens * p.group.value;
-  const int largest_box = p.window < p.max_seqlen_k ? kWindowBoxKeys : Shape::kKeys;
+  const int slots = context.device().multiprocessors;
+  const int largest_box = std::gcd(Shape::kKeys, p.window < p.max_seqlen_k ? kWindowBoxKeys : 0);
   const int box_keys =
       p.block_table == nullptr ? Shape::kKeys : std::gcd(p.page_size.value, largest_box);
   const TensorAxis columns = {Shape::D, 1, kPanelColumns};
@@ -218,19 +229,33 @@ void prefill_with(const Params& p, int decode_tokens, Context& context) {
                                       {p.tokens, p.q.token_stride, block_tokens}}),
       .k = map_of(p.k),
       .v = map_of(p.v),
-      .block_rows = Divisor(block_rows),
       .box_keys = Divisor(box_keys),
-      .kv_heads = Divisor(p.kv_heads),
-      .blocks = count_prefill_places(p, block_rows) * p.kv_heads,
-      .decode_tokens = decode_tokens};
-  const unsigned blocks = std::min(plan.blocks, context.device().multiprocessors);
+      .grid = PrefillGrid(p, {decode_tokens, Divisor(block_rows)}, slots, context)};
+  const unsigned blocks = std::min(plan.grid.size, slots);
   launch<prefill_kernel<T, Shape>, sizeof(PrefillShared<Shape>)>(
       context, {.grid = blocks, .block = Shape::kThreads}, p, plan);
+  sm80::merge_prefill(p, plan.grid, context);
+}
+
+// A block of rows sees a little more than the window, and pays for whole steps.
+template <class Shape>
+int window_cost(const Params& p) {
+  constexpr int kStepOverheadKeys = 32;
+  const int keys = p.window + Shape::kRows / p.group.value + kWindowBoxKeys / 2 - 1;
+  return ceil_div(keys, Shape::kKeys) * (Shape::kKeys + kStepOverheadKeys);
 }
 
 void prefill(const Params& p, int decode_tokens, Context& context) {
   with_head_type(p, [&]<class T, int D>() {
-    prefill_with<T, PrefillShape<D, D == 64 ? 128 : 64, 3>>(p, decode_tokens, context);
+    if constexpr (D == 64) {
+      using Wide = PrefillShape<D, 128, 3>;
+      using Narrow = PrefillShape<D, 80, 3>;
+      window_cost<Narrow>(p) < window_cost<Wide>(p)
+          ? prefill_with<T, Narrow>(p, decode_tokens, context)
+          : prefill_with<T, Wide>(p, decode_tokens, context);
+    } else {
+      prefill_with<T, PrefillShape<D, 64, 3>>(p, decode_tokens, context);
+    }
   });
 }
 

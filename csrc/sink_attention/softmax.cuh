@@ -13,7 +13,8 @@ __device__ inline int fragment_row(int half) { return lane_index() / 4 + 8 * hal
 
 // What turns a sum of values, weighted relative to 2^peak, into the output.
 __device__ inline float output_factor(float peak, float weight, float sink_log2) {
-  return weight == 0 ? 0 : __fdividef(1, weight + fast_exp2(sink_log2 - peak));
+  // A row that saw no key has sums of zero, which must not meet an infinite factor.
+  return __fdividef(1, weight + fast_exp2(sink_log2 - peak) + (weight == 0));
 }
 
 // Hides the keys after `last`, counted from the tile's first key, and those before the window.
@@ -52,14 +53,7 @@ struct Softmax {
     for (int i = 0; i < D / 2; ++i) sums[i / 4][i % 4] = 0;
   }
 
-  // Weighs a tile relative to each row's greatest score so far.
-  __device__ void weigh(const Scores& scores, float scale, Weights& weights) {
-    rescale(0, max(peak[0], tile_peak(scores, 0) * scale));
-    rescale(1, max(peak[1], tile_peak(scores, 1) * scale));
-    add(exponentiate(scores, scale, weights));
-  }
-
-  // The same for the first tile after reset(), when there is nothing to rescale.
+  // Weighs the first tile after reset() relative to each row's greatest score.
   __device__ void weigh_first(const Scores& scores, float scale, Weights& weights) {
     peak[0] = max(kNoPeak, tile_peak(scores, 0) * scale);
     peak[1] = max(kNoPeak, tile_peak(scores, 1) * scale);
@@ -69,7 +63,7 @@ struct Softmax {
   // Any reference point gives the same softmax as long as no weight overflows. So this keeps the
   // old peak, which saves finding the maximum and rescaling, and starts again only if the weights
   // come out too large. Only the rows at fault move, so no row's rounding depends on another row.
-  __device__ void weigh_optimistically(const Scores& scores, float scale, Weights& weights) {
+  __device__ void weigh(const Scores& scores, float scale, Weights& weights) {
     float2 added = exponentiate(scores, scale, weights);
     if (__any_sync(kAllLanes, max(added.x, added.y) > kMaxLaneWeight)) [[unlikely]] {
 #pragma unroll

@@ -34,7 +34,8 @@ struct Piece {
 
 template <int Warps>
 struct PlanShared {
-  uint64_t keys[Warps];
+  float keys[Warps];
+  unsigned longest[Warps];
   uint32_t counts[Warps];
   Piece piece;
 };
@@ -54,16 +55,36 @@ __device__ inline Piece find_piece(const Params& p, const DecodeGrid& grid, cons
     for (int i = threadIdx.x; i < p.batch; i += Warps * kWarpSize) visit(Sequence::load(p, i));
   };
 
-  uint64_t keys = 0;
-  for_my_sequences([&](const Sequence& sequence) { keys += keys_of(sequence); });
-#pragma unroll
-  for (int step = 1; step < kWarpSize; step *= 2) keys += __shfl_xor_sync(kAllLanes, keys, step);
-  if (lane_index() == 0) shared.keys[warp] = keys;
+  uint64_t my_keys = 0;
+  unsigned longest = 0;
+  for_my_sequences([&](const Sequence& sequence) {
+    my_keys += keys_of(sequence);
+    longest = max(longest, keys_of(sequence));
+  });
+  // The warp adds 32-bit numbers in one instruction, so the sum goes in two parts.
+  constexpr uint64_t kLowPart = 1 << 26;
+  float keys = float(__reduce_add_sync(kAllLanes, unsigned(my_keys / kLowPart))) * kLowPart +
+               __reduce_add_sync(kAllLanes, unsigned(my_keys % kLowPart));
+  longest = __reduce_max_sync(kAllLanes, longest);
+  if (lane_index() == 0) {
+    shared.keys[warp] = keys;
+    shared.longest[warp] = longest;
+  }
   __syncthreads();
   keys = 0;
 #pragma unroll
-  for (uint64_t part : shared.keys) keys += part;
+  for (int other = 0; other < Warps; ++other) {
+    keys += shared.keys[other];
+    longest = max(longest, shared.longest[other]);
+  }
   const unsigned share = max(__float2uint_ru(__fdividef(keys, plan.slots)), plan.min_share);
+  const auto clear_record = [&] {
+    if (records && threadIdx.x == 0 && index < plan.max_split_sequences) plan.sequences[index] = {};
+  };
+  if (longest / 2 < share) {
+    clear_record();
+    return {index < p.batch ? index : -1, 0, 1};
+  }
   const auto count_of = [&](const Sequence& sequence) {
     const unsigned splits = keys_of(sequence) / share;
     return splits > 1 ? splits + kOneSequence : 0;
@@ -87,10 +108,7 @@ __device__ inline Piece find_piece(const Params& p, const DecodeGrid& grid, cons
     total += shared.counts[other];
   }
 
-  if (records && threadIdx.x == 0 && index >= total / kOneSequence &&
-      index < plan.max_split_sequences) {
-    plan.sequences[index] = {};
-  }
+  if (index >= total / kOneSequence) clear_record();
   const int whole = index - static_cast<int>(total % kOneSequence);
   if (whole >= 0) {
     return {whole < p.batch && count_of(Sequence::load(p, whole)) == 0 ? whole : -1, 0, 1};

@@ -39,25 +39,32 @@ __device__ inline void store_rows(const Params& p, const RowBlock& block, int fi
                                   const Softmax<T, D, Keys>& softmax, const float (&sinks_log2)[2],
                                   Tile<Rows, D>& staging) {
   constexpr int kChunks = Tile<Rows, D>::kChunks;
+  constexpr int kEightRowsOfWords = 8 * kPanelColumns / 2;
+  float factors[2];
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const float factor =
-        output_factor(softmax.peak[half], softmax.row_weight(half), sinks_log2[half]);
+    factors[half] = output_factor(softmax.peak[half], softmax.row_weight(half), sinks_log2[half]);
+  }
 #pragma unroll
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
-      const float* pair = &softmax.sums[chunk][2 * half];
-      auto* words =
-          reinterpret_cast<uint32_t*>(staging.chunk(first_row + fragment_row(half), chunk));
-      words[lane_index() % 4] = pack_pair<T>(pair[0] * factor, pair[1] * factor);
-    }
+  for (int chunk = 0; chunk < kChunks; ++chunk) {
+    auto* words = reinterpret_cast<uint32_t*>(staging.chunk(first_row + fragment_row(0), chunk)) +
+                  lane_index() % 4;
+    const auto& sums = softmax.sums[chunk];
+    words[0] = pack_pair<T>(sums[0] * factors[0], sums[1] * factors[0]);
+    words[kEightRowsOfWords] = pack_pair<T>(sums[2] * factors[1], sums[3] * factors[1]);
   }
   __syncwarp();
+  constexpr int kRowsAtOnce = kWarpSize / kChunks;
+  const int chunk = lane_index() % kChunks;
+  const int lane_row = first_row + lane_index() / kChunks;
+  uint4 values[kWarpRows / kRowsAtOnce];
 #pragma unroll
-  for (int step = 0; step < kWarpRows; step += kWarpSize / kChunks) {
-    const int row = first_row + step + lane_index() / kChunks;
-    const int chunk = lane_index() % kChunks;
-    const uint4 values = *staging.chunk(row, chunk);
-    if (row < block.rows) reinterpret_cast<uint4*>(block.address<T>(p, p.out, row))[chunk] = values;
+  for (int i = 0; i < kWarpRows / kRowsAtOnce; ++i)
+    values[i] = *staging.chunk(lane_row + i * kRowsAtOnce, chunk);
+#pragma unroll
+  for (int i = 0; i < kWarpRows / kRowsAtOnce; ++i) {
+    const int row = lane_row + i * kRowsAtOnce;
+    store_if(row < block.rows, block.address<T>(p, p.out, row) + chunk * kChunkElements, values[i]);
   }
 }
 

@@ -2,12 +2,13 @@
 
 import math
 import random
-from itertools import permutations
+from itertools import permutations, product
 
 import pytest
 import torch
 
 from archwheel import ops
+from archwheel.manifest import installed_manifest
 from archwheel.selftest.cases import assert_close, attention_inputs, relative_error
 
 pytestmark = pytest.mark.op("sink_attention")
@@ -19,13 +20,16 @@ BATCHES = {
     "decode-long": [(1, 21001), (1, 3), (1, 700)],
     "speculative": [(4, 600), (2, 2), (3, 5000)],
     "prefill": [(333, 333)],
+    "prefill-after-long-context": [(280, 6000), (1, 70), (20, 1100), (5, 5)],
     "mixed": [(1, 2500), (200, 200), (0, 0), (1, 5), (70, 901), (0, 40), (2, 300), (9, 9)],
 }
 MIXED = BATCHES["mixed"]
+HEAD_DIMS = [64, 128]
+DTYPES = [torch.bfloat16, torch.float16]
 
 every_batch = pytest.mark.parametrize("lengths", BATCHES.values(), ids=BATCHES)
-every_head_dim = pytest.mark.parametrize("head_dim", [64, 128])
-every_dtype = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+every_head_dim = pytest.mark.parametrize("head_dim", HEAD_DIMS)
+every_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 
 
 def attend(inputs, backend):
@@ -295,19 +299,42 @@ def test_wild_metadata_stays_inside_the_tensors(backend, name):
         check(inputs, backend)
 
 
-@pytest.mark.sanitizer
-@every_head_dim
-@every_dtype
-def test_every_kernel_on_a_small_batch(backend, head_dim, dtype):
+def small_batch_for_each_kernel(head_dim, dtype):
     for lengths, options in [
         ([(1, 300), (1, 20)], {}),
         ([(1, 9000), (1, 20)], {}),
         ([(30, 700), (1, 50), (50, 50)], {}),
+        ([(270, 2000)], {}),
         ([(100, 300)], {"window": 128}),
         ([(40, 70)], {"page_size": 5}),
     ]:
         inputs = attention_inputs(
             lengths, heads=8, kv_heads=1, head_dim=head_dim, dtype=dtype, **options
         )
-        inputs["q"] = with_nan_rows(inputs["q"], 2)
+        yield inputs | {"q": with_nan_rows(inputs["q"], 2)}
+
+
+@pytest.mark.sanitizer
+@every_head_dim
+@every_dtype
+def test_small_batches(backend, head_dim, dtype):
+    for inputs in small_batch_for_each_kernel(head_dim, dtype):
         check(inputs, backend)
+
+
+@pytest.mark.sanitizer
+def test_many_short_sequences(backend):
+    """A persistent block goes round its buffers more than once."""
+    check(attention_inputs([(5, 9)] * 80, window=128), backend)
+
+
+def test_the_small_batches_reach_every_kernel(backend):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+        for head_dim, dtype in product(HEAD_DIMS, DTYPES):
+            for inputs in small_batch_for_each_kernel(head_dim, dtype):
+                attend(inputs, backend)
+        torch.cuda.synchronize()
+    launched = {event.name for event in profile.events() if "sink_attention::" in event.name}
+    variants = installed_manifest().ops["sink_attention"].variants
+    (variant,) = (each for each in variants if backend == f"cuda:{each.name}")
+    assert len(launched) == len(variant.kernels)
