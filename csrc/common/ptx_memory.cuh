@@ -5,11 +5,6 @@
 
 namespace archwheel {
 
-// L2 is coherent, so this is safe even before wait_for_previous_kernel().
-__device__ inline void prefetch_line(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
-}
-
 // An `if` becomes a branch round the address arithmetic too, which serialises a run of stores.
 __device__ inline void store_if(bool condition, void* address, uint4 value) {
   asm volatile(

@@ -8,6 +8,7 @@
 #include <numbers>
 
 #include "common/ptx_memory.cuh"
+#include "common/ptx_scalar.cuh"
 #include "sink_attention/params.h"
 
 namespace archwheel::sink_attention {
@@ -35,9 +36,15 @@ struct Sequence {
             clamp(p.seqlens_k[index], 0, p.capacity)};
   }
 
+  // For a whole warp. Fetches the start of the table's row beside the lengths, not after them.
   __device__ static void prefetch(const Params& p, int index) {
-    prefetch_line(p.cu_seqlens_q + index);
-    prefetch_line(p.seqlens_k + index);
+    constexpr int kEntriesPerLine = 32;
+    if (index >= p.batch) return;
+    prefetch_l2(lane_index() == 0 ? p.cu_seqlens_q + index : p.seqlens_k + index);
+    const int entry = lane_index() * kEntriesPerLine;
+    if (p.block_table != nullptr && int64_t{entry} * p.page_size.value < p.max_seqlen_k) {
+      prefetch_l2(p.block_table + index * p.table_stride + entry);
+    }
   }
 };
 

@@ -1,7 +1,7 @@
-// One block's part of a decode step: up to 16 rows against a range of keys.
+// A team of warps' part of a decode step: up to 16 rows against a range of keys.
 //
 // The warps take turns of 16 keys, each through a private ring in shared memory, so the main loop
-// has no block-wide barrier. Their results are merged at the end, in a fixed order.
+// has no barrier. Their results are merged at the end, in a fixed order.
 #pragma once
 
 #include "sink_attention/partial.cuh"
@@ -19,6 +19,15 @@ struct DecodeShape {
   static constexpr int kThreads = kWarps * kWarpSize;
 };
 
+// Consecutive warps of a block.
+struct Team {
+  int first_warp;
+  int warps;
+
+  __device__ int thread() const { return threadIdx.x - first_warp * kWarpSize; }
+  __device__ int threads() const { return warps * kWarpSize; }
+};
+
 template <int D>
 struct DecodeShared {
   union Warp {
@@ -29,12 +38,19 @@ struct DecodeShared {
     } result;
   } warps[DecodeShape<D>::kWarps];
 
-  __device__ Partial merged(int row, int quad) const {
-    return Partial::merge<DecodeShape<D>::kWarps>(
-        [&](int warp) { return Partial::load(warps[warp].result.rows[row], quad); });
+  __device__ Partial merged(const Team& team, int row, int quad) const {
+    const auto part = [&](int i) {
+      return Partial::load(warps[team.first_warp + i].result.rows[row], quad);
+    };
+    constexpr int kWarps = DecodeShape<D>::kWarps;
+    if (team.warps == kWarps) return Partial::merge<kWarps>(part);
+    if (team.warps == 1) return part(0);
+    return Partial::merge<kWarps / 2>([&](int i) { return i < team.warps ? part(i) : Partial{}; });
   }
 
-  __device__ float sink_log2(int row) const { return warps[0].result.sinks_log2[row]; }
+  __device__ float sink_log2(const Team& team, int row) const {
+    return warps[team.first_warp].result.sinks_log2[row];
+  }
 };
 
 // How a decode grid is laid out: KV heads vary fastest, since their keys are often neighbours in
@@ -42,7 +58,7 @@ struct DecodeShared {
 struct DecodeGrid {
   int decode_tokens;
   Divisor kv_heads;
-  Divisor width;  // blocks per sequence and range of keys
+  Divisor width;  // teams per sequence and range of keys
 
   DecodeGrid(const Params& p, int tokens)
       : decode_tokens(tokens),
@@ -61,14 +77,15 @@ struct DecodeGrid {
 };
 
 // A cold entry would stall the warp that needs it for a whole trip to memory.
-__device__ inline void prefetch_page_numbers(const Params& p, int sequence, const KeyRange& range) {
+__device__ inline void prefetch_page_numbers(const Params& p, const Team& team, int sequence,
+                                             const KeyRange& range) {
   constexpr int kEntriesPerSector = 8;
   if (p.block_table == nullptr || range.begin >= range.end) return;
   const int last = p.page_size.divide(range.end - 1);
 #pragma unroll 1
-  for (int entry = p.page_size.divide(range.begin) + threadIdx.x * kEntriesPerSector; entry <= last;
-       entry += blockDim.x * kEntriesPerSector) {
-    prefetch_line(p.block_table + sequence * p.table_stride + entry);
+  for (int entry = p.page_size.divide(range.begin) + team.thread() * kEntriesPerSector;
+       entry <= last; entry += team.threads() * kEntriesPerSector) {
+    prefetch_l2(p.block_table + sequence * p.table_stride + entry);
   }
 }
 
@@ -87,13 +104,13 @@ __device__ inline void load_queries(const Params& p, const RowBlock& block,
   }
 }
 
-// Afterwards any thread may call shared.merged() and shared.sink_log2().
+// After this and a barrier, the team may call shared.merged() and shared.sink_log2().
 template <class T, int D>
-__device__ inline void decode_keys(const Params& p, const RowBlock& block, const KeyRange& range,
-                                   DecodeShared<D>& shared) {
-  constexpr int kStride = DecodeShape<D>::kWarps * kDecodeKeys;
+__device__ inline void decode_keys(const Params& p, const Team& team, const RowBlock& block,
+                                   const KeyRange& range, DecodeShared<D>& shared) {
+  const int stride = team.warps * kDecodeKeys;
   const int warp = warp_index();
-  const int begin = range.begin + warp * kDecodeKeys;
+  const int begin = range.begin + (warp - team.first_warp) * kDecodeKeys;
   auto& mine = shared.warps[warp];
   Softmax<T, D, kDecodeKeys> softmax[1];
   softmax[0].reset();
@@ -106,7 +123,7 @@ __device__ inline void decode_keys(const Params& p, const RowBlock& block, const
     const KeyCopier<T, D, kDecodeKeys> copier(p, block, range.end);
     int pages[kDecodeStages + 1];
 #pragma unroll
-    for (int i = 0; i <= kDecodeStages; ++i) pages[i] = copier.look_up(begin + i * kStride);
+    for (int i = 0; i <= kDecodeStages; ++i) pages[i] = copier.look_up(begin + i * stride);
     uint32_t queries[1][D / 16][4];
     load_queries<T, D>(p, block, queries[0]);
     const auto fetch = [&](int key, int page, int stage) {
@@ -114,15 +131,15 @@ __device__ inline void decode_keys(const Params& p, const RowBlock& block, const
       commit_copies();
     };
 #pragma unroll
-    for (int i = 0; i < kDecodeStages; ++i) fetch(begin + i * kStride, pages[i], i);
+    for (int i = 0; i < kDecodeStages; ++i) fetch(begin + i * stride, pages[i], i);
     sink_log2 = load_sink();
-    if (range.end - range.begin > (kDecodeStages + 1) * kStride)
-      prefetch_page_numbers(p, block.sequence.index, range);
+    if (range.end - range.begin > (kDecodeStages + 1) * stride)
+      prefetch_page_numbers(p, team, block.sequence.index, range);
 
     int page = pages[kDecodeStages];
     int stage = 0;
 #pragma unroll 1
-    for (int key = begin; key < range.end; key += kStride) {
+    for (int key = begin; key < range.end; key += stride) {
       wait_for_copies<kDecodeStages - 1>();
       __syncwarp();
       float scores[1][kDecodeKeys / 8][4];
@@ -142,8 +159,8 @@ __device__ inline void decode_keys(const Params& p, const RowBlock& block, const
       }
       multiply_values<T>(weights, mine.ring[stage].v, softmax);
       __syncwarp();
-      fetch(key + kDecodeStages * kStride, page, stage);
-      page = copier.look_up(key + (kDecodeStages + 1) * kStride);
+      fetch(key + kDecodeStages * stride, page, stage);
+      page = copier.look_up(key + (kDecodeStages + 1) * stride);
       stage = stage + 1 == kDecodeStages ? 0 : stage + 1;
     }
   } else {
@@ -152,16 +169,15 @@ __device__ inline void decode_keys(const Params& p, const RowBlock& block, const
 
   store_partial_rows(softmax[0], block.rows,
                      [&](int row) -> auto& { return mine.result.rows[row]; });
-  if (threadIdx.x < kDecodeRows) mine.result.sinks_log2[threadIdx.x] = sink_log2;
-  __syncthreads();
+  if (lane_index() < kDecodeRows) mine.result.sinks_log2[lane_index()] = sink_log2;
 }
 
-// Calls `visit(row, quad)` once in the block for each four columns of each row.
+// Calls `visit(row, quad)` once in the team for each four columns of each row.
 template <int D, class Visit>
-__device__ inline void for_each_quad(int rows, Visit visit) {
+__device__ inline void for_each_quad(const Team& team, int rows, Visit visit) {
   constexpr int kQuads = PartialRow<D>::kQuads;
 #pragma unroll 1
-  for (int row = threadIdx.x / kQuads; row < rows; row += DecodeShape<D>::kThreads / kQuads) {
+  for (int row = team.thread() / kQuads; row < rows; row += team.threads() / kQuads) {
     visit(row, threadIdx.x % kQuads);
   }
 }

@@ -48,7 +48,7 @@ struct PrefillGrid {
   RowPlaces places;
   Divisor kv_heads;
   Divisor max_splits;
-  int size;
+  int pieces;      // for each KV head
   void* partials;  // PartialRow [max_splits][tokens][query heads]
 
   // The device runs `slots` blocks at once.
@@ -56,7 +56,7 @@ struct PrefillGrid {
       : places(row_places),
         kv_heads(p.kv_heads),
         max_splits(choose_splits(p, row_places, slots)),
-        size(places.count(p) * p.kv_heads * max_splits.value),
+        pieces(places.count(p) * max_splits.value),
         partials(nullptr) {
     if (max_splits.value == 1) return;
     const size_t row_bytes = p.head_dim == 64 ? sizeof(PartialRow<64>) : sizeof(PartialRow<128>);
@@ -69,13 +69,11 @@ struct PrefillGrid {
                  max_splits.value);
   }
 
-  // Index 0 is the batch's last rows, so within a sequence the longest work comes first.
-  __device__ PrefillWork find(const Params& p, int index) const {
-    const int reversed = size - 1 - index;
-    const int piece = kv_heads.divide(reversed);
-    const int place = max_splits.divide(piece);
-    PrefillWork work = {places.find(p, place, reversed - piece * p.kv_heads),
-                        piece - place * max_splits.value};
+  // Piece 0 is the batch's last rows, so within a sequence the longest work comes first.
+  __device__ PrefillWork find(const Params& p, int piece, int kv_head) const {
+    const int reversed = pieces - 1 - piece;
+    const int place = max_splits.divide(reversed);
+    PrefillWork work = {places.find(p, place, kv_head), reversed - place * max_splits.value};
     work.splits = splits_of(p, work.block.sequence);
     if (work.split >= work.splits) work.block.rows = 0;
     return work;
@@ -106,9 +104,9 @@ struct PrefillGrid {
                               : int64_t{p.batch} * ceil_div(p.max_seqlen_q * p.group.value, rows));
     const int keys = std::min(p.max_seqlen_k - p.max_seqlen_q, p.window);
     const auto cost = [&](int splits) {
-      const int64_t pieces = blocks * splits;
-      const int64_t merge = splits == 1 ? 0 : kMergeLaunchCost + kMergeCostPerWave * pieces / slots;
-      return ceil_div<int64_t>(pieces, slots) * (keys / splits + kStartCost) + merge;
+      const int64_t work = blocks * splits;
+      const int64_t merge = splits == 1 ? 0 : kMergeLaunchCost + kMergeCostPerWave * work / slots;
+      return ceil_div<int64_t>(work, slots) * (keys / splits + kStartCost) + merge;
     };
     const int64_t most =
         std::min<int64_t>({kMostSplits, keys / kKeysPerSplit, kMostWaves * slots / blocks,

@@ -7,14 +7,17 @@
 #pragma once
 
 #include "common/ptx_sm90a.cuh"
-#include "sink_attention/prefill_grid.cuh"
+#include "sink_attention/prefill_schedule.cuh"
 #include "sink_attention/tile.cuh"
 
 namespace archwheel::sink_attention::sm90a {
 
 inline constexpr int kStages = kWarpgroupSize / kWarpSize;
 inline constexpr int kWarpgroupRows = 64;
-inline constexpr int kMaxHeads = 512;
+inline constexpr int kMaxHeads = 128;
+inline constexpr int kQueuedRounds = 16;
+
+enum NamedBarrier { kLoadersBarrier = 1, kSinksBarrier, kFirstTurnBarrier };
 
 template <int HeadDim, int TileKeys, int Warpgroups>
 struct PrefillShape {
@@ -47,11 +50,21 @@ struct alignas(8) Step {
   __device__ bool is(uint32_t flag) const { return flags & flag; }
 };
 
+// A round of the schedule, worked out ahead. It stays in shared memory because the multiplying
+// warps leave a loader only 32 registers.
+struct Round {
+  PrefillWork work;
+  KeyRange keys;
+  int steps;
+};
+
 template <class Shape>
 struct PrefillShared {
   Tile<Shape::kRows, Shape::D> rows[Shape::kRowBuffers];  // the queries, then the output
   KeyValueTile<Shape::kKeys, Shape::D> stages[kStages];
   float sinks_log2[kMaxHeads];
+  Schedule schedule;
+  Round queue[kQueuedRounds];
   PrefillWork work[Shape::kRowBuffers];
   Step steps[kStages];
   Mbarrier filled[kStages];
@@ -65,10 +78,9 @@ struct PrefillShared {
       filled[threadIdx.x].init(1);
       landed[threadIdx.x].init(1);
       drained[threadIdx.x].init(kWarps);
-      if (threadIdx.x < Shape::kRowBuffers) stored[threadIdx.x].init(kWarps);
+      if (threadIdx.x < Shape::kRowBuffers) stored[threadIdx.x].init(kWarps * kWarpSize);
       fence_barrier_init();
     }
-    __syncthreads();
   }
 };
 
@@ -77,23 +89,21 @@ class StageLoader {
  public:
   __device__ StageLoader(const Params& p, const PrefillPlan& plan, PrefillShared<Shape>& shared,
                          int stage)
-      : p_(p), plan_(plan), shared_(shared), stage_(stage), skip_(stage) {}
+      : p_(p), plan_(plan), shared_(shared), stage_(stage), step_(stage) {}
 
-  // Each round of work is dealt to the thread blocks in the opposite direction from the last, which
-  // evens out its falling lengths. Each lane looks up one round.
   __device__ void run() {
-    for (int first_round = 0; first_round * gridDim.x < plan_.grid.size; first_round += kWarpSize) {
-      const int round = first_round + lane_index();
-      const int index =
-          round * gridDim.x + (round % 2 == 0 ? blockIdx.x : gridDim.x - 1 - blockIdx.x);
-      const PrefillWork mine = index < plan_.grid.size ? plan_.grid.find(p_, index) : PrefillWork{};
-      for (unsigned lanes = __ballot_sync(kAllLanes, mine.block.rows > 0); lanes != 0;
-           lanes &= lanes - 1) {
-        load_work(work_of_lane(mine, __ffs(lanes) - 1));
-      }
+#pragma unroll 1
+    for (int index = 0; Schedule::has_round(p_, plan_.grid, index); ++index) {
+      if (index % kQueuedRounds == 0) refill_queue(index);
+      const Round& round = shared_.queue[index % kQueuedRounds];
+      if (round.steps == 0) continue;
+#pragma unroll 1
+      for (; step_ < round.steps; step_ += kStages) load_step(round);
+      step_ -= round.steps;
+      state_ = buffer() + 1 == Shape::kRowBuffers ? (state_ - buffer()) ^ kStored : state_ + 1;
     }
-    if (skip_ == 0 && lane_index() == 0) {
-      shared_.drained[stage_].wait(drained_parity_);
+    if (step_ == 0 && lane_index() == 0) {
+      shared_.drained[stage_].wait(parity(kDrained));
       shared_.steps[stage_] = {Step::kStop};
       shared_.filled[stage_].arrive();
     }
@@ -104,92 +114,87 @@ class StageLoader {
   static constexpr int kPanels = Shape::D / kPanelColumns;
   static constexpr int kFirstValueLane = kWarpSize / 2;
 
+  enum Parity : uint32_t { kDrained = Step::kFirst, kStored = 2 * kDrained, kLanded = 2 * kStored };
+
+  __device__ int buffer() const { return state_ % kDrained; }
+  __device__ bool parity(Parity which) const { return state_ & which; }
+
   __device__ int round_down_to_box(int keys) const {
     return plan_.box_keys.divide(keys) * plan_.box_keys.value;
   }
 
-  __device__ static PrefillWork work_of_lane(const PrefillWork& mine, int lane) {
-    const auto take = [&](int value) { return __shfl_sync(kAllLanes, value, lane); };
-    const RowBlock& block = mine.block;
-    const Sequence sequence = {take(block.sequence.index), take(block.sequence.first_token),
-                               take(block.sequence.tokens), take(block.sequence.keys)};
-    return {{sequence, take(block.kv_head), take(block.first_row), take(block.rows)},
-            take(mine.split),
-            take(mine.splits)};
+  __device__ void refill_queue(int first) {
+    sync_named_barrier(kLoadersBarrier, kWarpgroupSize);
+    if (stage_ == 0 && lane_index() < kQueuedRounds) {
+      Round round = {shared_.schedule.work(p_, plan_.grid, first + lane_index())};
+      if (round.work.block.rows > 0) {
+        KeyRange keys = round.work.block.keys(p_);
+        if (p_.block_table != nullptr) keys.begin = round_down_to_box(keys.begin);
+        round.keys = keys.part<kKeys>(round.work.split, round.work.splits);
+        // Rows that see no key still take one step, which writes their zeros.
+        round.steps = max(ceil_div(round.keys.end - round.keys.begin, kKeys), 1);
+      }
+      shared_.queue[lane_index()] = round;
+    }
+    sync_named_barrier(kLoadersBarrier, kWarpgroupSize);
   }
 
-  __device__ void load_work(const PrefillWork& work) {
-    const RowBlock& block = work.block;
-    KeyRange range = block.keys(p_);
-    if (p_.block_table != nullptr) range.begin = round_down_to_box(range.begin);
-    const auto [begin, end] = range.part<kKeys>(work.split, work.splits);
-    // Rows that see no key still take one step, which writes their zeros.
-    const int steps = max(ceil_div(end - begin, kKeys), 1);
-    for (; skip_ < steps; skip_ += kStages) {
-      const int key = begin + skip_ * kKeys;
-      const uint32_t flags = buffer_ | (skip_ == 0 ? Step::kFirst : 0) |
-                             (skip_ == steps - 1 ? Step::kLast : 0) |
-                             (block.needs_mask(p_, key, kKeys) ? Step::kMasked : 0);
-      load_step(work, key, end, {flags, block.position(p_, 0) - key});
-    }
-    skip_ -= steps;
-    if (++buffer_ == Shape::kRowBuffers) {
-      buffer_ = 0;
-      stored_parity_ ^= 1;
-    }
-  }
-
-  __device__ void load_step(const PrefillWork& work, int key, int end, Step step) {
-    const RowBlock& block = work.block;
-    auto& tiles = shared_.stages[stage_];
+  // Each lane copies one box: the first half of the warp K, the second half V.
+  __device__ void load_step(const Round& round) {
+    const RowBlock& block = round.work.block;
+    const int key = round.keys.begin + step_ * kKeys;
     const int row = lane_index() % kFirstValueLane * plan_.box_keys.value;
-    const bool wanted = row < kKeys && key + row < end;
+    const bool wanted = row < kKeys && key + row < round.keys.end;
     const int entry = wanted ? load_page(p_, block.sequence.index, key + row) : 0;
+    shared_.drained[stage_].wait(parity(kDrained));
+    state_ ^= kDrained;
+    if (step_ == 0) shared_.stored[buffer()].wait(parity(kStored));
+    __syncwarp();
+
     // Slots past the sequence's end may hold NaN, which a weight of zero would not hide.
     const int real_rows = max(block.sequence.keys - key, 0);
-    const int copied_rows = min(round_down_to_box(end - key + plan_.box_keys.value - 1), kKeys);
-    const bool cleans = copied_rows > real_rows;
-    Mbarrier& barrier = cleans ? shared_.landed[stage_] : shared_.filled[stage_];
-
-    shared_.drained[stage_].wait(drained_parity_);
-    drained_parity_ ^= 1;
-    if (step.is(Step::kFirst)) shared_.stored[buffer_].wait(stored_parity_);
-    __syncwarp();
-    if (lane_index() == 0) announce(work, step, barrier);
+    const int copied_rows =
+        min(round_down_to_box(round.keys.end - key + plan_.box_keys.value - 1), kKeys);
+    Mbarrier& barrier = copied_rows > real_rows ? shared_.landed[stage_] : shared_.filled[stage_];
+    if (lane_index() == 0) announce(round, key, barrier);
     __syncwarp();
     if (row < kKeys) {
       const bool values = lane_index() >= kFirstValueLane;
+      auto& tile = values ? shared_.stages[stage_].v : shared_.stages[stage_].k;
       // The page after the last is outside the tensor, and arrives as zeros.
       const int page = wanted ? checked_page(p_, entry) : p_.pages;
 #pragma unroll
       for (int panel = 0; panel < kPanels; ++panel) {
-        copy_box(shared_address((values ? tiles.v : tiles.k).panels[panel][row]),
-                 values ? plan_.v : plan_.k,
+        copy_box(shared_address(tile.panels[panel][row]), values ? plan_.v : plan_.k,
                  {panel * kPanelColumns, slot_in_page(p_, key + row), block.kv_head, page},
                  barrier);
       }
     }
-    if (cleans) clear_values(real_rows, copied_rows);
+    if (copied_rows > real_rows) clear_values(real_rows, copied_rows);
   }
 
-  __device__ void announce(const PrefillWork& work, Step step, Mbarrier& barrier) {
-    const bool first = step.is(Step::kFirst);
+  __device__ void announce(const Round& round, int key, Mbarrier& barrier) {
+    const RowBlock& block = round.work.block;
+    const bool first = step_ == 0;
+    const uint32_t flags = buffer() | (first ? Step::kFirst : 0) |
+                           (step_ == round.steps - 1 ? Step::kLast : 0) |
+                           (block.needs_mask(p_, key, kKeys) ? Step::kMasked : 0);
+    shared_.steps[stage_] = {flags, block.position(p_, 0) - key};
+    if (first) shared_.work[buffer()] = round.work;
     const int query_bytes = plan_.grid.places.block_rows.value * Shape::D * sizeof(uint16_t);
-    shared_.steps[stage_] = step;
-    if (first) shared_.work[buffer_] = work;
     barrier.arrive_expecting(sizeof(shared_.stages[0]) + (first ? query_bytes : 0));
     if (!first) return;
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) {
-      copy_box(shared_address(shared_.rows[buffer_].panels[panel]), plan_.q,
-               {panel * kPanelColumns, work.block.head(p_, 0), work.block.token(p_, 0)}, barrier);
+      copy_box(shared_address(shared_.rows[buffer()].panels[panel]), plan_.q,
+               {panel * kPanelColumns, block.head(p_, 0), block.token(p_, 0)}, barrier);
     }
   }
 
   __device__ void clear_values(int begin_row, int end_row) {
     constexpr int kChunks = kPanels * kPanelChunks;
-    shared_.landed[stage_].wait(landed_parity_);
-    landed_parity_ ^= 1;
+    shared_.landed[stage_].wait(parity(kLanded));
+    state_ ^= kLanded;
 #pragma unroll 1
     for (int i = begin_row * kChunks + lane_index(); i < end_row * kChunks; i += kWarpSize) {
       *shared_.stages[stage_].v.chunk(i / kChunks, i % kChunks) = {};
@@ -203,11 +208,9 @@ class StageLoader {
   const PrefillPlan& plan_;
   PrefillShared<Shape>& shared_;
   const int stage_;
-  int skip_;  // other warps' steps before this warp's next
-  int buffer_ = 0;
-  uint32_t drained_parity_ = 1;
-  uint32_t stored_parity_ = 1;
-  uint32_t landed_parity_ = 0;
+  int step_;  // this warp's next, counted from the current round's first
+  // The current round's row buffer, and above it the parity of each barrier's next wait.
+  uint32_t state_ = kDrained | kStored;
 };
 
 }  // namespace archwheel::sink_attention::sm90a

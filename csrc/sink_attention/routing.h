@@ -12,15 +12,11 @@ struct Routing {
   int decode_tokens;  // 0: no decode launch
   bool prefills;
 
-  Routing(const Params& p, const Device& device) {
+  Routing(const Params& p) {
     constexpr int kShortRows = 2 * kDecodeRows;
-    constexpr int kLongKeys = 1024;
+
     const int64_t longest_rows = int64_t{p.max_seqlen_q} * p.group.value;
-    // While its blocks are few, decode is quicker: it splits finely and merges less.
-    const bool needs_split_keys =
-        p.max_visible_keys() >= kLongKeys &&
-        longest_rows * p.kv_heads * p.batch <= kDecodeRows * device.multiprocessors;
-    if (p.batch > 0 && (p.max_seqlen_q <= 1 || longest_rows <= kShortRows || needs_split_keys)) {
+    if (p.batch > 0 && (p.max_seqlen_q <= 1 || longest_rows <= kShortRows)) {
       decode_tokens = std::max(p.max_seqlen_q, 1);
       prefills = false;
     } else {

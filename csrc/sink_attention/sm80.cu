@@ -3,7 +3,7 @@
 namespace archwheel::sink_attention::sm80 {
 
 void run(const Params& p, Context& context) {
-  const Routing routing(p, context.device());
+  const Routing routing(p);
   if (routing.decode_tokens > 0) decode(p, routing.decode_tokens, context);
   if (routing.prefills) prefill(p, routing.decode_tokens, context);
 }

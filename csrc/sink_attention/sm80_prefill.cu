@@ -129,7 +129,8 @@ __global__ __launch_bounds__(PrefillShape<D>::kThreads,
   wait_for_previous_kernel();
   allow_next_kernel();
   const Padding padding(p);
-  const PrefillWork work = grid.find(p, blockIdx.x);
+  const int piece = grid.kv_heads.divide(blockIdx.x);
+  const PrefillWork work = grid.find(p, piece, blockIdx.x - piece * p.kv_heads);
   padding.clear<D>(p);
   if (work.block.rows > 0)
     prefill_block<T, D>(p, grid, work, *reinterpret_cast<PrefillShared<D>*>(memory));
@@ -169,8 +170,10 @@ void prefill(const Params& p, int decode_tokens, Context& context) {
     const int slots = context.device().multiprocessors * kThreadsPerSm / PrefillShape<D>::kThreads;
     const PrefillGrid grid(p, {decode_tokens, Divisor(kBlockRows)}, slots, context);
     launch<prefill_kernel<T, D>, sizeof(PrefillShared<D>)>(
-        context, {.grid = static_cast<unsigned>(grid.size), .block = PrefillShape<D>::kThreads}, p,
-        grid);
+        context,
+        {.grid = static_cast<unsigned>(grid.pieces * p.kv_heads),
+         .block = PrefillShape<D>::kThreads},
+        p, grid);
     merge_prefill(p, grid, context);
   });
 }

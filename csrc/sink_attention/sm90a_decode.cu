@@ -24,8 +24,9 @@ __global__ __launch_bounds__(DecodeShape<D>::kThreads,
   auto& shared = *reinterpret_cast<ClusterShared<D>*>(memory);
   const int split = blockIdx.x;
   const int splits = gridDim.x;
+  const Team team = {0, DecodeShape<D>::kWarps};
+  if (threadIdx.x / kWarpSize == 1) Sequence::prefetch(p, blockIdx.z);
   if (threadIdx.x == 0) {
-    Sequence::prefetch(p, blockIdx.z);
     shared.delivered.init(1);
     fence_barrier_init();
   }
@@ -35,13 +36,14 @@ __global__ __launch_bounds__(DecodeShape<D>::kThreads,
   const Padding padding(p);
   const RowBlock block = grid.rows_of(p, Sequence::load(p, blockIdx.z), blockIdx.y);
   if (block.rows > 0) {
-    decode_keys<T>(p, block, block.keys(p).part<kDecodeKeys>(split, splits), shared.decode);
+    decode_keys<T>(p, team, block, block.keys(p).part<kDecodeKeys>(split, splits), shared.decode);
   }
 
+  __syncthreads();
   wait_for_cluster();  // every inbox is open
-  for_each_quad<D>(block.rows, [&](int row, int quad) {
+  for_each_quad<D>(team, block.rows, [&](int row, int quad) {
     const int owner = row & (splits - 1);
-    const Partial partial = shared.decode.merged(row, quad);
+    const Partial partial = shared.decode.merged(team, row, quad);
     PartialRow<D>& slot = shared.inbox[row - owner + split];
     send_to_block(owner, slot.sums[quad], partial.sums, shared.delivered);
     if (quad < 2) {
@@ -56,27 +58,30 @@ __global__ __launch_bounds__(DecodeShape<D>::kThreads,
   const int64_t index = (blockIdx.z * gridDim.y + blockIdx.y) * splits + split;
   padding.clear<D>(p, index * DecodeShape<D>::kWarps + threadIdx.x / kWarpSize,
                    gridDim.z * gridDim.y * splits * DecodeShape<D>::kWarps);
-  for_each_quad<D>(block.rows, [&](int row, int quad) {
+  for_each_quad<D>(team, block.rows, [&](int row, int quad) {
     if ((row & (splits - 1)) != split) return;
     shared.delivered.wait(0);
     Partial::merge<kMaxCluster>([&](int sender) {
       return sender < splits ? Partial::load(shared.inbox[row - split + sender], quad) : Partial{};
-    }).finish(shared.decode.sink_log2(row), block.address<T>(p, p.out, row), quad);
+    }).finish(shared.decode.sink_log2(team, row), block.address<T>(p, p.out, row), quad);
   });
 }
 
 void decode(const Params& p, int decode_tokens, Context& context) {
-  constexpr int kBlocksPerSm = 1;
   constexpr int kMinSplitKeys = 128;
-  // Past this, an even split among few blocks could lose more than a second launch costs.
+  // Past this, leaving one long sequence to a few blocks could lose more than a second launch
+  // costs, unless they are enough to keep the memory busy.
   constexpr int kMaxSplitKeys = 1024;
+  constexpr int kSmsPerBusyBlock = 3;
+  const int multiprocessors = context.device().multiprocessors;
   const DecodeGrid grid(p, decode_tokens);
   const int64_t unsplit_blocks = int64_t{grid.width.value} * p.batch;
   const int keys = p.max_visible_keys();
   const unsigned splits = std::bit_floor<unsigned>(
-      std::min<int64_t>({kMaxCluster, keys / kMinSplitKeys,
-                         kBlocksPerSm * context.device().multiprocessors / unsplit_blocks}));
-  if (splits < 2 || keys / splits > kMaxSplitKeys) return sm80::decode(p, decode_tokens, context);
+      std::min<int64_t>({kMaxCluster, keys / kMinSplitKeys, multiprocessors / unsplit_blocks}));
+  if (splits < 2 || (keys / splits > kMaxSplitKeys &&
+                     splits * grid.width.value * kSmsPerBusyBlock < multiprocessors))
+    return sm80::decode(p, decode_tokens, context);
   with_head_type(p, [&]<class T, int D>() {
     launch<cluster_decode_kernel<T, D>, sizeof(ClusterShared<D>)>(
         context,

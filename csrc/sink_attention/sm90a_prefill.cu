@@ -55,13 +55,15 @@ class Multiplier {
   static constexpr int kKeys = Shape::kKeys;
   static constexpr int kRowBytes = kPanelColumns * sizeof(T);
   static constexpr int kDepth = 16;
-  static constexpr int kFirstTurnBarrier = 2;
 
   __device__ int first_row() const { return threadIdx.x / kWarpSize * kWarpRows; }
 
   __device__ Step wait_for_step(uint32_t count) {
     shared_.filled[count % kStages].wait(count / kStages % 2);
-    return shared_.steps[count % kStages];
+    // Only the lane that later hands the stage back reads it.
+    Step step = {};
+    if (lane_index() == 0) step = shared_.steps[count % kStages];
+    return {static_cast<uint32_t>(warp_uniform(step.flags)), warp_uniform(step.position)};
   }
 
   __device__ void take_turn() {
@@ -135,8 +137,7 @@ class Multiplier {
       store_rows(p_, block, first_row(), softmax_, {sink(0), sink(1)}, shared_.rows[buffer]);
     }
     fence_async_proxy();
-    __syncwarp();
-    if (lane_index() == 0) shared_.stored[buffer].arrive();
+    shared_.stored[buffer].arrive();
     softmax_.reset();
   }
 
@@ -155,28 +156,30 @@ __global__ __launch_bounds__(Shape::kThreads,
                                                     const __grid_constant__ PrefillPlan plan) {
   constexpr int kMultiplyingThreads = Shape::kWarpgroups * kWarpgroupSize;
   constexpr int kLaunchRegisters = 65536 / Shape::kThreads / 8 * 8;
-  constexpr int kLoaderRegisters = Shape::kWarpgroups == 2 ? 56 : 32;
+  constexpr int kLoaderRegisters = Shape::kWarpgroups == 4 ? 32 : 56;
   constexpr int kMultiplierRegisters =
       kLaunchRegisters + (kLaunchRegisters - kLoaderRegisters) / Shape::kWarpgroups / 8 * 8;
   extern __shared__ __align__(1024) uint4 swizzled_memory[];
   auto& shared = *reinterpret_cast<PrefillShared<Shape>*>(swizzled_memory);
   const int warp = warp_index();
+  if (warp == 1) Sequence::prefetch(p, blockIdx.x);
   if (threadIdx.x == kMultiplyingThreads) {
-    Sequence::prefetch(p, 0);
     prefetch_tensor_map(plan.q);
     prefetch_tensor_map(plan.k);
     prefetch_tensor_map(plan.v);
   }
   shared.init_barriers();
   allow_next_kernel();
+  wait_for_previous_kernel();
+  shared.schedule.sort(p, plan.grid, shared.stages[0].k.panels[0][0]);
+  fence_async_proxy();
+  __syncthreads();
 
   if (warp >= kMultiplyingThreads / kWarpSize) {
     release_registers<kLoaderRegisters>();
-    wait_for_previous_kernel();
     StageLoader<Shape>(p, plan, shared, warp % kStages).run();
   } else {
     claim_registers<kMultiplierRegisters>();
-    wait_for_previous_kernel();
     const Padding padding(p);
 #pragma unroll 1
     for (int head = threadIdx.x; head < p.kv_heads * p.group.value; head += kMultiplyingThreads) {
@@ -184,7 +187,7 @@ __global__ __launch_bounds__(Shape::kThreads,
     }
     padding.clear<Shape::D>(p, warp * gridDim.x + blockIdx.x,
                             kMultiplyingThreads / kWarpSize * gridDim.x);
-    sync_named_barrier(1, kMultiplyingThreads);
+    sync_named_barrier(kSinksBarrier, kMultiplyingThreads);
     Multiplier<T, Shape>(p, plan.grid, shared, warp * kWarpSize / kWarpgroupSize).run();
   }
 }
@@ -231,7 +234,7 @@ void prefill_with(const Params& p, int decode_tokens, Context& context) {
       .v = map_of(p.v),
       .box_keys = Divisor(box_keys),
       .grid = PrefillGrid(p, {decode_tokens, Divisor(block_rows)}, slots, context)};
-  const unsigned blocks = std::min(plan.grid.size, slots);
+  const unsigned blocks = std::min(plan.grid.pieces * p.kv_heads, slots);
   launch<prefill_kernel<T, Shape>, sizeof(PrefillShared<Shape>)>(
       context, {.grid = blocks, .block = Shape::kThreads}, p, plan);
   sm80::merge_prefill(p, plan.grid, context);
@@ -239,20 +242,20 @@ void prefill_with(const Params& p, int decode_tokens, Context& context) {
 
 // A block of rows sees a little more than the window, and pays for whole steps.
 template <class Shape>
-int window_cost(const Params& p) {
-  constexpr int kStepOverheadKeys = 32;
+int64_t keys_paid_for(const Params& p) {
   const int keys = p.window + Shape::kRows / p.group.value + kWindowBoxKeys / 2 - 1;
-  return ceil_div(keys, Shape::kKeys) * (Shape::kKeys + kStepOverheadKeys);
+  return ceil_div(keys, Shape::kKeys) * Shape::kKeys;
 }
 
 void prefill(const Params& p, int decode_tokens, Context& context) {
   with_head_type(p, [&]<class T, int D>() {
     if constexpr (D == 64) {
-      using Wide = PrefillShape<D, 128, 3>;
-      using Narrow = PrefillShape<D, 80, 3>;
-      window_cost<Narrow>(p) < window_cost<Wide>(p)
-          ? prefill_with<T, Narrow>(p, decode_tokens, context)
-          : prefill_with<T, Wide>(p, decode_tokens, context);
+      // Four warpgroups take a tenth less time per key, but three waste less of a short window.
+      using Tall = PrefillShape<D, 64, 4>;
+      using Short = PrefillShape<D, 80, 3>;
+      keys_paid_for<Short>(p) * 11 < keys_paid_for<Tall>(p) * 10
+          ? prefill_with<T, Short>(p, decode_tokens, context)
+          : prefill_with<T, Tall>(p, decode_tokens, context);
     } else {
       prefill_with<T, PrefillShape<D, 64, 3>>(p, decode_tokens, context);
     }

@@ -14,7 +14,7 @@ __device__ inline int fragment_row(int half) { return lane_index() / 4 + 8 * hal
 // What turns a sum of values, weighted relative to 2^peak, into the output.
 __device__ inline float output_factor(float peak, float weight, float sink_log2) {
   // A row that saw no key has sums of zero, which must not meet an infinite factor.
-  return __fdividef(1, weight + fast_exp2(sink_log2 - peak) + (weight == 0));
+  return fast_reciprocal(weight + fast_exp2(sink_log2 - peak) + (weight == 0));
 }
 
 // Hides the keys after `last`, counted from the tile's first key, and those before the window.

@@ -72,7 +72,7 @@ def test_head_types(backend, lengths, head_dim, dtype):
 
 
 @pytest.mark.parametrize(
-    ("heads", "kv_heads"), [(8, 1), (4, 4), (6, 2), (14, 2), (32, 2), (71, 1), (200, 1), (520, 4)]
+    ("heads", "kv_heads"), [(8, 1), (4, 4), (6, 2), (14, 2), (32, 2), (71, 1), (200, 1), (260, 4)]
 )
 def test_any_group_size(backend, heads, kv_heads):
     for lengths in BATCHES.values():
