@@ -54,13 +54,4 @@ __device__ inline void copy_box(uint32_t target, const TensorMap& map, const int
       : "memory");
 }
 
-// L2 is coherent, so this is safe even before wait_for_previous_kernel().
-__device__ inline void prefetch_box(const TensorMap& map, const int (&at)[3], uint64_t policy) {
-  asm volatile(
-      "cp.async.bulk.prefetch.tensor.3d.L2.global.L2::cache_hint [%0, {%1, %2, %3}], %4;" ::"l"(
-          &map),
-      "r"(at[0]), "r"(at[1]), "r"(at[2]), "l"(policy)
-      : "memory");
-}
-
 }  // namespace archwheel

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "common/launch.cuh"
+#include "common/ptx_scalar.cuh"
 #include "common/tensor_map.cuh"
 #include "fused_a_gemm/tile.cuh"
 
@@ -25,16 +26,28 @@ struct Operands {
   TensorMap x;
 };
 
+// Keeps memory busy while the previous kernel ends and this one sets up. The data comes only as
+// far as L2, because the previous kernel may yet write it.
+template <class T>
+__device__ void prefetch_operands(const Params& p, int steps) {
+  constexpr int kWeightThreads = kRows * kWarps;
+  if (threadIdx.x < kWeightThreads) {
+    const int row = blockIdx.x * kRows + threadIdx.x / kWarps;
+    const int end = min(p.k, steps * kStepColumns);
+    for (int column = threadIdx.x % kWarps * kChunkColumns; column < end; column += kStepColumns) {
+      prefetch_l2(static_cast<const T*>(p.weight) + row * p.weight_stride + column);
+    }
+  } else if (const int token = threadIdx.x - kWeightThreads; token < p.m) {
+    const int64_t column = int64_t{blockIdx.x} * kChunkColumns;
+    if (column < p.k) prefetch_l2(static_cast<const T*>(p.x) + token * p.x_stride + column);
+  }
+}
+
 template <int Groups, int Kib>
-__device__ void fill_ring(Ring<Groups, Kib>& ring, const Operands& operands, int steps,
-                          int prefetched_steps) {
+__device__ void fill_ring(Ring<Groups, Kib>& ring, const Operands& operands, int steps) {
   constexpr int kStages = Ring<Groups, Kib>::kStages;
   const int row = blockIdx.x * kRows;
   const uint64_t read_once = read_once_policy();
-  // Only as far as L2, because the previous kernel may yet write these weights.
-  for (int step = 0; step < min(steps, prefetched_steps); ++step) {
-    prefetch_box(operands.weight, {0, row, step * kWarps}, read_once);
-  }
   wait_for_previous_kernel();
   for (int step = 0; step < steps; ++step) {
     const int slot = step % kStages;
@@ -54,6 +67,7 @@ __global__ __launch_bounds__(kRingThreads) void ring_kernel(
   extern __shared__ __align__(1024) uint4 memory[];
   auto& ring = *reinterpret_cast<Ring<Groups, Kib>*>(memory);
   const int steps = ceil_div(p.k, kStepColumns);
+  prefetch_operands<T>(p, prefetched_steps);
   const bool fills = threadIdx.x == kWarps * kWarpSize;
   if (fills) {
     prefetch_tensor_map(operands.weight);
@@ -65,7 +79,7 @@ __global__ __launch_bounds__(kRingThreads) void ring_kernel(
     fence_barrier_init();
   }
   __syncthreads();
-  if (fills) fill_ring(ring, operands, steps, prefetched_steps);
+  if (fills) fill_ring(ring, operands, steps);
   if (threadIdx.x >= kWarps * kWarpSize) return;
 
   wait_for_previous_kernel();
@@ -82,6 +96,10 @@ __global__ __launch_bounds__(kRingThreads) void ring_kernel(
 
 inline bool suits_tensor_copies(const Params& p) {
   return p.k > 0 && fits_tensor_map(p.n, p.weight_stride) && fits_tensor_map(p.m, p.x_stride);
+}
+
+inline bool one_block_per_sm(const Params& p, const Context& context) {
+  return p.n / kRows <= context.device().multiprocessors;
 }
 
 template <int Kib>

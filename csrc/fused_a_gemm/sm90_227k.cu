@@ -6,12 +6,12 @@
 namespace archwheel::fused_a_gemm::sm90_227k {
 
 constexpr int kRingKib = 192;
-// What memory delivers to an SM in the two or three microseconds between kernels.
-constexpr int kPrefetchedSteps = 4;
+// What memory delivers to an SM in the microsecond or so between kernels.
+constexpr int kPrefetchedSteps = 2;
 
 void run(const Params& p, Context& context) {
-  const bool one_wave = p.n / kRows <= context.device().multiprocessors;
-  if (!one_wave || p.k <= kStepColumns || !suits_tensor_copies(p)) return sm90::run(p, context);
+  if (!one_block_per_sm(p, context) || p.k <= kStepColumns || !suits_tensor_copies(p))
+    return sm90::run(p, context);
   launch_ring<kRingKib>(p, context, kPrefetchedSteps);
 }
 
