@@ -1,4 +1,4 @@
-# The two functions that a plan calls. Which source gets which GPU is decided before CMake runs.
+# The functions that a plan calls. Which source gets which GPU is decided before CMake runs.
 
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CUDA_RUNTIME_LIBRARY None)
@@ -25,6 +25,19 @@ function(archwheel_object name source)
     target_include_directories(${name} SYSTEM PRIVATE "${ARCHWHEEL_TORCH}/include"
                                                       "${ARCHWHEEL_CUDA_INCLUDE}")
   endif()
+endfunction()
+
+# archwheel_cut_object(NAME WHOLE): the object WHOLE, with NAME.fatbin in place of its device code.
+function(archwheel_cut_object name whole)
+  add_custom_command(
+    OUTPUT ${name}.o
+    COMMAND "${CMAKE_OBJCOPY}" --update-section .nv_fatbin=${name}.fatbin
+            $<TARGET_OBJECTS:${whole}> ${name}.o
+    DEPENDS "${PROJECT_BINARY_DIR}/${name}.fatbin" $<TARGET_OBJECTS:${whole}>
+    COMMENT ${name}
+    VERBATIM)
+  add_library(${name} OBJECT IMPORTED)
+  set_target_properties(${name} PROPERTIES IMPORTED_OBJECTS "${PROJECT_BINARY_DIR}/${name}.o")
 endfunction()
 
 # archwheel_library(OBJECT_NAME...) links libarchwheel.so and lists its objects in objects.txt.

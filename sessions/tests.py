@@ -16,7 +16,7 @@ def tests(session: nox.Session) -> None:
 
 @nox.session
 def installers(session: nox.Session) -> None:
-    """Install from a folder, the sdist and a git URL, with pip and with uv."""
+    """Install from a folder, the sdist and a git URL with pip and uv, and make a release."""
     install(session, *group("runtime"), "pytest>=9", "pytest-xdist", "pip", "nox")
     selection = ["--dist=load", "-m", "installers", *_INSTALLER_TESTS]
     session.run(*_PYTEST, *selection, *session.posargs, env=FROM_SOURCE)

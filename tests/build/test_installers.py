@@ -1,4 +1,4 @@
-"""Real pip and uv, with isolated builds. Run by `nox -s installers`."""
+"""Real pip and uv, with isolated builds, and a whole release. Run by `nox -s installers`."""
 
 import os
 import subprocess
@@ -8,11 +8,13 @@ from importlib.metadata import distributions
 import pytest
 
 from archwheel import __version__
+from archwheel.arch.parse import fat_sms
 from archwheel.arch.sm import Sm
 from archwheel.build.fetch import uv_environment
 from archwheel.build.pack import pack_sdist
 from archwheel.build.source import SourceTree
 from archwheel.verify import require_verified
+from tests.build.toy_tree import archwheel
 
 pytestmark = pytest.mark.installers
 
@@ -98,3 +100,17 @@ def test_an_inherited_list_is_refused_by_name(installer, fresh_tree, tmp_path):
     assert result.returncode != 0
     assert "from TORCH_CUDA_ARCH_LIST" in result.stdout
     assert "Traceback" not in result.stdout
+
+
+def test_a_release_is_an_index_of_verified_slices(fresh_tree, tmp_path):
+    table = fresh_tree / "python/archwheel/kernels.toml"
+    table.write_text(table.read_text().partition("[ops.spare]")[0])
+    for _ in range(2):  # Publishing the same bytes again is no conflict.
+        result = archwheel("release", fresh_tree, "--any-glibc", "--out", tmp_path / "site")
+        assert result.returncode == 0, result.stderr
+    wheels = {path.name.split("-")[1]: path for path in (tmp_path / "site").rglob("*.whl")}
+    slices = ["fat", *(f"sm{sm.number}" for sm in fat_sms())]
+    assert set(wheels) == {__version__, *(f"{__version__}+cu130.{name}" for name in slices)}
+    assert all((tmp_path / "site/cu130" / name).is_dir() for name in slices[1:])
+    assert len(list((tmp_path / "site").rglob("*.tar.gz"))) == 1
+    assert require_verified(wheels[f"{__version__}+cu130.sm121"]).targets == (Sm(12, 1),)

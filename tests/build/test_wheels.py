@@ -109,12 +109,16 @@ def test_another_folder_gives_the_same_bytes(wheel, fresh_tree):
     assert (fresh_tree / "dist" / wheel.name).read_bytes() == wheel.read_bytes()
 
 
-def test_slices_reuse_every_cubin_and_hold_only_their_own(tree, wheel, tmp_path):
-    result = archwheel("build", tree, *TWO_GPUS, "--slice", "--out", tmp_path)
-    assert "Cubins: 0 compiled" in result.stderr
-    slices = list(map(Path, result.stdout.splitlines()))
+def test_a_cut_slice_equals_a_compiled_one_and_no_cubin_is_compiled_twice(tree, wheel, tmp_path):
+    cut = archwheel("build", tree, *TWO_GPUS, "--slice", "--out", tmp_path / "cut")
+    assert "csrc/" not in cut.stderr[cut.stderr.index("Cutting") :]
+    slices = list(map(Path, cut.stdout.splitlines()))
     assert list(map(images_in, slices)) == [["sm_86"], ["sm_90", "sm_90a"]]
     check_release(slices, any_glibc=True)
+
+    compiled = archwheel("build", tree, *ONE_GPU, "--out", tmp_path)
+    assert "Cubins: 0 compiled, 1 from the compiler cache" in compiled.stderr
+    assert (tmp_path / slices[0].name).read_bytes() == slices[0].read_bytes()
 
 
 def test_a_release_refuses_a_large_wheel_and_a_wrong_glibc(wheel, monkeypatch):

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from archwheel.build.generate import compiled_sources, write_plan
+from archwheel.build.generate import Compiled, compiled_sources, write_plan
 from archwheel.build.jobs import Jobs
 from archwheel.build.plan import WheelPlan
 from archwheel.build.process import run_tool, say, step, tied_to_this_process
@@ -30,12 +30,6 @@ _OBJECT = re.compile(r"Building \w+ object CMakeFiles/\S+\.dir/(\S+)\.o$")
 
 
 @dataclass(frozen=True)
-class Compiled:
-    library: Path
-    objects: list[Path]
-
-
-@dataclass(frozen=True)
 class Compiler:
     """Builds in one folder, which keeps what is finished for the next wheel or the next try."""
 
@@ -46,18 +40,25 @@ class Compiler:
     jobs: Jobs
     environment: Mapping[str, str]
 
-    def compile(self, wheel: WheelPlan) -> Compiled:
+    @property
+    def library(self) -> Path:
+        """That of the wheel compiled last."""
+        return self.folder / "libarchwheel.so"
+
+    def compile(self, wheel: WheelPlan, donor: Compiled | None = None) -> Compiled:
         self.folder.mkdir(parents=True, exist_ok=True)
-        self._configure(write_plan(wheel, self.source, self.folder))
+        file = write_plan(wheel, self.source, self.folder, donor)
+        self._configure(file.path)
         # With more jobs than CUDA sources, nvcc spreads each source's images over the rest.
         cuda_sources = sum(map(bool, compiled_sources(wheel).values()))
         threads = max(1, self.jobs.number // max(1, cuda_sources))
+        action = "Cutting" if donor else "Compiling"
         with step(
-            f"Compiling {wheel.local_version}, {self.jobs.number} at once ({self.jobs.reason})"
+            f"{action} {wheel.local_version}, {self.jobs.number} at once ({self.jobs.reason})"
         ):
             self._run_ninja(self.jobs.number // threads, threads)
-        objects = (self.folder / "objects.txt").read_text("utf-8").splitlines()
-        return Compiled(self.folder / "libarchwheel.so", list(map(Path, objects)))
+        paths = map(Path, (self.folder / "objects.txt").read_text("utf-8").splitlines())
+        return Compiled(wheel, file, dict(zip(file.objects, paths, strict=True)))
 
     def _configure(self, plan: Path) -> None:
         """Once: ninja runs CMake again when the plan or a CMake file changes."""

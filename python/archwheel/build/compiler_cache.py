@@ -1,6 +1,6 @@
 """An sccache server that lives as long as one build.
 
-sccache stores each GPU's cubin apart, so a slice finds the code that the fat wheel compiled.
+sccache stores each GPU's cubin apart, so one arch list finds the code that another compiled.
 """
 
 import json

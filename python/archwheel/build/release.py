@@ -22,7 +22,7 @@ FAT_LIMIT = 20 * MEGABYTE
 
 
 def plan_release(request: Request, source: SourceTree) -> Plan:
-    """The fat wheel first, so that every slice finds its cubins in the compiler cache."""
+    """The fat wheel, and the slices that are cut from it."""
     if not (stack := find_stack(request.stack)).published:
         published = " or ".join(name for name, each in stack_table().items() if each.published)
         raise InputError(f"stack {stack.name} is tested but not published; release {published}")

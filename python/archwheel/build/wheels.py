@@ -15,9 +15,10 @@ from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
 from archwheel.binary.trace.objects import trace_objects
 from archwheel.build import pack
-from archwheel.build.compile import FLAG_VARIABLES, Compiled, Compiler
+from archwheel.build.compile import FLAG_VARIABLES, Compiler
 from archwheel.build.compiler_cache import compiler_cache
 from archwheel.build.fetch import cache_folder
+from archwheel.build.generate import Compiled
 from archwheel.build.jobs import choose_jobs
 from archwheel.build.plan import Plan, WheelPlan
 from archwheel.build.process import locked, make_folder, say, step
@@ -78,22 +79,24 @@ def build_wheels(plan: Plan, workspace: Workspace, *, local_versions: bool = Tru
         server = compiler_cache(toolchain.sccache, base / "sccache" / folder.name)
         environment = held.enter_context(server) if workspace.compiler_cache else {}
         compiler = Compiler(source, toolchain, folder, plan.nvcc_flags, jobs, environment)
+        hashes = _source_hashes(source, plan.whole)
+        whole = compiler.compile(plan.whole)
         wheels = []
-        for wheel in plan.wheels:
-            hashes = _source_hashes(source, wheel)
-            compiled = compiler.compile(wheel)
+        for index, wheel in enumerate(plan.wheels):
+            linked = index == 0 and wheel.ops == plan.whole.ops
+            compiled = whole if linked else compiler.compile(wheel, donor=whole)
             if hashes != _source_hashes(source, wheel):
                 raise GapError("the sources changed while they were compiled; build again")
             targets = wheel.arch.targets
             manifest = Manifest(
                 version=source.version + (f"+{wheel.local_version}" if local_versions else ""),
-                platform=pack.platform_tag(source, compiled.library, plan.cpu),
+                platform=pack.platform_tag(source, compiler.library, plan.cpu),
                 stack=_built_stack(plan),
                 targets=targets,
-                ops=_built_ops(wheel, compiled, hashes),
+                ops=_built_ops(compiled, hashes),
                 triton_gaps={sm: why for sm, why in triton_gaps().items() if sm in targets},
             )
-            wheels.append(pack.pack_compiled(source, compiled.library, manifest, staging))
+            wheels.append(pack.pack_compiled(source, compiler.library, manifest, staging))
             _verify(wheels[-1], targets)
         return [pack.deliver(wheel, workspace.out) for wheel in wheels]
 
@@ -135,10 +138,8 @@ def _built_stack(plan: Plan) -> BuiltStack:
     return BuiltStack(stack.name, stack.torch, stack.triton, dotted(plan.cuda), stack.min_torch)
 
 
-def _built_ops(
-    wheel: WheelPlan, compiled: Compiled, hashes: Mapping[str, str]
-) -> dict[str, BuiltOp]:
-    traced = {(each.op, each.name): each for each in trace_objects(compiled.objects)}
+def _built_ops(compiled: Compiled, hashes: Mapping[str, str]) -> dict[str, BuiltOp]:
+    traced = {(each.op, each.name): each for each in trace_objects(compiled.objects.values())}
     for each in traced.values():
         if each.unrecorded:
             raise GapError(
@@ -160,7 +161,7 @@ def _built_ops(
             ),
             fallback=each.fallback,
         )
-        for each in wheel.ops
+        for each in compiled.wheel.ops
     }
 
 
