@@ -32,7 +32,8 @@ def test_gaps_come_first_with_their_reasons_and_the_verdict_last(cli, their_whee
         "toy::hidden missing stub toy::hidden_kernel",
     ]
     assert start < lines.index("Runs, with limits 9.0 12.1") < lines.index("Runs 9.0 12.1")
-    assert lines[-1] == "FAIL on 9.0 (H100), 12.1 (DGX Spark): 3 of 10 ops cannot run"
+    verdict = "FAIL on 9.0 (H100), 12.1 (DGX Spark): 3 of 10 ops cannot run (2 on 9.0, 3 on 12.1)"
+    assert lines[-1] == verdict
 
 
 def test_verdict_names_only_the_gpus_that_fail(cli, theirs):

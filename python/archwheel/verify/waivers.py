@@ -34,6 +34,8 @@ class Baseline:
                 return
         except OSError as error:
             raise InputError(f"cannot read the baseline {path}: {error.strerror}; {fix}") from error
+        except json.JSONDecodeError as error:
+            raise InputError(f"the baseline {path} is not a JSON report: {error}; {fix}") from error
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise InputError(f"the baseline {path} is not a JSON report; {fix}") from error
         raise InputError(

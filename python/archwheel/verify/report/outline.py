@@ -127,6 +127,9 @@ def headline(report: Report) -> str:
     failing = sorted({each.sm for each in report.problems if each.sm})
     passing = [sm for sm in report.targets if sm not in failing]
     ending = f". It passes on {joined(passing)}" if passing else ""
+    counts = Counter(sm for sm, _ in {(each.sm, _name(each)) for each in report.problems})
+    if set(counts.values()) != {len(set(map(_name, report.problems)))}:
+        causes += f" ({joined(f'{counts[sm]} on {sm}' for sm in failing)})"
     return f"FAIL on {joined(map(describe_sm, failing))}{setting}: {causes}{ending}"
 
 
@@ -161,10 +164,7 @@ def _causes(report: Report) -> Iterator[str]:
     all_ops = len({(op.input, op.name) for op in report.ops})
     told: set[tuple[str | None, ...]] = set()
     for statuses, failure in _FAILURES.items():
-        found = (each for each in report.problems if each.status in statuses)
-        subjects = {
-            (each.input, each.op, None if each.op else each.library) for each in found
-        } - told
+        subjects = {_name(each) for each in report.problems if each.status in statuses} - told
         told |= subjects
         ops = sum(op is not None for _, op, _ in subjects)
         parts = [f"{ops} of {counted(all_ops, 'op')}"] if ops else []
@@ -175,6 +175,11 @@ def _causes(report: Report) -> Iterator[str]:
     if others := [each for each in report.problems if not each.status]:
         no_code = all(each.code == "no-cuda-code" for each in others)
         yield "no CUDA code" if no_code else f"{counted(len(others), 'problem')} in the wheel"
+
+
+def _name(problem: Problem) -> tuple[str | None, str | None, str | None]:
+    """As `_subject`, but the same for every build of one op."""
+    return problem.input, problem.op, None if problem.op else problem.library
 
 
 def _subject(problem: Problem) -> tuple[str | None, str | None, str | None]:
