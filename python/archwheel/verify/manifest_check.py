@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from archwheel.arch.image import Image
+from archwheel.arch.parse import dotted
 from archwheel.binary.host import HostNeeds
 from archwheel.manifest import BuiltVariant, Manifest
 from archwheel.verify.library import Library
@@ -83,7 +84,7 @@ def _wheel_name(manifest: Manifest, needs: HostNeeds, wheel_name: str) -> Iterat
         if match is None or match[3] != needs.cpu:
             yield Problem("platform-tag", f"the tag is {platform}, and the library {needs.cpu}")
         elif match[1] and needs.glibc and (int(match[1]), int(match[2])) < needs.glibc:
-            glibc = ".".join(map(str, needs.glibc))
+            glibc = dotted(needs.glibc)
             yield Problem("platform-tag", f"the tag is {platform}, and glibc {glibc} is needed")
 
 

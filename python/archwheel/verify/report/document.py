@@ -4,8 +4,8 @@ import json
 from importlib.resources import files
 from typing import Any
 
+from archwheel.arch.parse import dotted
 from archwheel.verify.names import demangle
-from archwheel.verify.report.outline import dotted
 from archwheel.verify.results import InputSummary, LibraryRow, Problem, Report, Row
 
 FORMAT_VERSION = 1

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from archwheel.arch.image import Image
+from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm, sm_table
 from archwheel.verify.names import short_name
 from archwheel.verify.results import InputSummary, LibraryRow, OpRow, Problem, Report, Row
@@ -145,10 +146,6 @@ def describe_sm(sm: Sm) -> str:
 
 def joined(items: Iterable[object]) -> str:
     return ", ".join(map(str, items))
-
-
-def dotted(version: Iterable[int]) -> str:
-    return ".".join(map(str, version))
 
 
 def counted(count: int, noun: str) -> str:

@@ -20,7 +20,7 @@ _SHORT = {
     Status.FALLBACK: "fall",
     Status.NATIVE: "ok",
 }
-_CELL, _SHORT_CELL, _WIDEST_LABEL = 9, 5, 60
+_CELL, _SHORT_CELL, _USUAL_LABEL, _KERNEL_WIDTH = 9, 5, 44, 40
 # Up to this many lines are always listed one by one.
 _FEW = 12
 _MOST_PROBLEMS = 20
@@ -111,7 +111,9 @@ class _Page:
     def _table(self, section: Section, one_by_one: bool) -> Iterator[str]:
         targets, lines = section.summary.targets, section.distinct_lines
         listed = [line for line in lines if line.fails or one_by_one]
-        room = max(min(self._width - self._cell * len(targets) - 4, _WIDEST_LABEL), 8)
+        free = self._width - self._cell * len(targets) - 4
+        # The few longer labels get a line to themselves, which leaves room for kernel names.
+        room = max(min(free, max(free - _KERNEL_WIDTH, _USUAL_LABEL)), 8)
         self._label_width = min(max([26, *(len(line.label) for line in listed)]), room) + 4
         for heading, same in groupby(lines, self._heading):
             group = list(same)
