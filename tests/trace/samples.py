@@ -46,6 +46,13 @@ EXPECTED = {
 }
 DECLARED = {"sample::schema_only", "sample::meta_only"}
 
+LIST_OPS = """
+import json, sys, torch
+before = set(torch._C._dispatch_get_all_op_names())
+torch.ops.load_library(sys.argv[1])
+print(json.dumps(sorted(set(torch._C._dispatch_get_all_op_names()) - before)))
+"""
+
 
 @dataclass(frozen=True)
 class Build:

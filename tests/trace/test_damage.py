@@ -43,6 +43,14 @@ def test_random_damage_raises_nothing_but_a_format_error(compiler, build):
     assert changed > ROUNDS // 8, "the damage misses what the tracer reads"
 
 
+def test_a_segment_outside_the_file_is_refused(compiler):
+    data = bytearray(compiler.library(Build()).read_bytes())
+    first_segments_offset = int.from_bytes(data[0x20:0x28], "little") + 8
+    data[first_segments_offset : first_segments_offset + 8] = b"\xff" * 8
+    with pytest.raises(FormatError, match="segment"):
+        trace_library(Elf(bytes(data)))
+
+
 def test_without_unwind_tables_the_ops_are_unknown(compiler):
     data = bytearray(compiler.library(Build()).read_bytes())
     data[Elf(bytes(data)).section(".eh_frame_hdr").offset] = 9

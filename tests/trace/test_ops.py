@@ -7,7 +7,7 @@ from itertools import product
 
 import pytest
 
-from tests.trace.samples import CROSS, DECLARED, EXPECTED, Build, check_sample, trace_file
+from tests.trace.samples import CROSS, DECLARED, EXPECTED, LIST_OPS, Build, check_sample, trace_file
 
 HIDDEN = "-fvisibility=hidden"
 # Each kind of library at least once. The classic headers take long to compile, so they come once.
@@ -36,13 +36,6 @@ EVERY_BUILD = [
     ),
     Build(compiler=CROSS, flags="-O2 -mbranch-protection=standard -fstack-protector-all"),
 ]
-
-LIST_OPS = """
-import json, sys, torch
-before = set(torch._C._dispatch_get_all_op_names())
-torch.ops.load_library(sys.argv[1])
-print(json.dumps(sorted(set(torch._C._dispatch_get_all_op_names()) - before)))
-"""
 
 
 @pytest.mark.parametrize("build", BUILDS, ids=str)
@@ -91,7 +84,7 @@ def test_a_trace_survives_the_way_back_from_a_worker(compiler):
     assert pickle.loads(pickle.dumps(trace)) == trace
 
 
-def test_a_function_found_by_name_may_launch_unless_it_is_nvidias(compiler, tmp_path):
+def test_a_function_found_by_name_may_launch_unless_it_is_the_platforms(compiler, tmp_path):
     source = tmp_path / "lookup.cpp"
     source.write_text("""
         #include <dlfcn.h>
@@ -99,12 +92,13 @@ def test_a_function_found_by_name_may_launch_unless_it_is_nvidias(compiler, tmp_
         #define OP(name) aoti_torch_library_impl(nullptr, "lookup::" #name, [] { \\
           reinterpret_cast<void (*)()>(dlsym(RTLD_DEFAULT, #name))(); });
         __attribute__((constructor)) static void start() {
-          OP(plugin_entry) OP(cuMemcpyBatchAsync) OP(cuLaunchKernelEx)
+          OP(plugin_entry) OP(cuMemcpyBatchAsync) OP(cuLaunchKernelEx) OP(torch_newer_shim)
         }
     """)
     library = compiler.make("liblookup.so", "g++", "-O2", "-shared", "-fPIC", "-s", source)
     assert {op.name: op.untraced for op in trace_file(library).ops} == {
         "lookup::plugin_entry": "it calls a function that it looks up at run time",
         "lookup::cuMemcpyBatchAsync": None,
+        "lookup::torch_newer_shim": None,
         "lookup::cuLaunchKernelEx": "it launches kernels that are compiled or loaded at run time",
     }

@@ -35,6 +35,7 @@ function across_a_branch
 function through_a_copy_and_a_spill
   adrp x1, wanted
   mov x2, x1
+  mov xzr, x1
   stp x0, x2, [sp, #16]
   bl puts
   add x1, x2, :lo12:decoy

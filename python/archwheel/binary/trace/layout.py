@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from archwheel.binary import elf
-from archwheel.binary.buffer import FormatError
+from archwheel.binary.buffer import FormatError, check_range
 
 Addresses: TypeAlias = NDArray[np.int64]
 
@@ -40,6 +40,9 @@ class Layout:
             raise FormatError("a section lies at an impossible address")
         if sum(s.size for s in loaded if s.type != elf.SHT_NOBITS) > len(file.data):
             raise FormatError("its sections overlap")
+        for segment in file.segments:
+            if segment.type == elf.PT_LOAD:
+                check_range(file.data, segment.offset, segment.file_size, "a segment")
         code = [s for s in loaded if s.flags & elf.SHF_EXECINSTR and s.type != elf.SHT_NOBITS]
         self._sections = loaded
         self.code = _spans([s for s in code if not s.name.startswith(".plt")])

@@ -70,7 +70,7 @@ def _operand(text: str) -> Operand:
 def _name(text: str) -> str:
     """A register, or the lowest or the named 8 bytes of a vector."""
     if text in ("sp", "xzr", "wzr"):
-        return text
+        return text[-2:]
     match = _REGISTER.match(text)
     if not match or (match[4] and match[3] != "d"):
         raise ValueError(text)
@@ -196,7 +196,7 @@ def _transfer(form: re.Match[str], text: str, operands: list[str]) -> list[Step]
     size = min(size, 8)
     places = [(lane, offset + number * size) for number, lane in enumerate(lanes)]
     if direction == "st":
-        steps += (Store(0 if lane.endswith("zr") else lane, base, at, size) for lane, at in places)
+        steps += (Store(0 if lane == "zr" else lane, base, at, size) for lane, at in places)
         return steps + after
     # A pair may load its own base register, which has to come last.
     for lane, at in sorted(places, key=lambda place: place[0] == base):

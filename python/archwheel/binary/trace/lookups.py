@@ -8,7 +8,9 @@ from archwheel.binary.trace.graph import Graph
 from archwheel.binary.trace.layout import Layout
 from archwheel.binary.trace.reach import reachable
 
-_NVIDIA_FUNCTION = re.compile(rb"(?:cu|cuda|cublas|cudnn|nccl|nvml|nvrtc)[A-Z]\w{1,64}(?=\0)")
+_PLATFORM_FUNCTION = re.compile(
+    rb"(?:(?:cu|cuda|cublas|cudnn|nccl|nvml|nvrtc)[A-Z]|torch_)\w{1,64}(?=\0)"
+)
 _OP_NAME_END = re.compile(rb"::\w{1,128}(?=\0)")
 # Only a linked-in CUDA runtime looks this one up.
 _RUNTIME_MARK = "cuMipmappedArrayCreate"
@@ -17,7 +19,8 @@ _RUNTIME_MARK = "cuMipmappedArrayCreate"
 class Lookups:
     def __init__(self, layout: Layout, imports: Mapping[int, str]) -> None:
         self._imports = imports
-        self._functions = layout.find_texts(_NVIDIA_FUNCTION)
+        texts = layout.find_texts(_PLATFORM_FUNCTION).items()
+        self._functions = {at: name for at, name in texts if symbols.is_platform_symbol(name)}
         finds_ops = any(map(symbols.FINDS_OP.match, imports.values()))
         self.op_names = layout.find_texts(_OP_NAME_END) if finds_ops else {}
         self.texts = [*self._functions, *self.op_names]
@@ -27,7 +30,7 @@ class Lookups:
         named = {
             at: name for at, name in self._functions.items() if symbols.loads_or_launches(name)
         }
-        # A `dlsym` beside the name of one of NVIDIA's functions is explained by it.
+        # A `dlsym` beside the name of one of NVIDIA's or torch's functions is explained by it.
         naming = {node for text in self._functions for node in graph.sources.get(text, ())}
         explained = naming.union(*(graph.edges[node] for node in naming))
         dlsym = {at for at, name in self._imports.items() if symbols.FINDS_FUNCTION.match(name)}
