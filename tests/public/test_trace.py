@@ -16,7 +16,7 @@ WHEELS = [(name, cpu) for name in BOTH_CPUS for cpu in ("x86_64", "aarch64")]
 WHEELS += [("xformers==0.0.27.post2", "x86_64"), ("xformers==0.0.32.post2", "x86_64")]
 # DeepGEMM ships no kernels: it compiles them on first use.
 JUST_IN_TIME = "deep_gemm::"
-SCHEMA = re.compile(rb"(?<=\0)(?:\w+::)?(\w+(?:\.\w+)?)\([^\0]*\) *-> *[^\0]+(?=\0)")
+SCHEMA = re.compile(rb"(?<=\0)(?:\w+::)?([A-Za-z_]\w*(?:\.\w+)?)\([^\0]*\) *-> *[^\0]+(?=\0)")
 
 # For each op, a part of the names of all its kernels, from reading the projects' sources.
 OWN_KERNELS = {
@@ -59,6 +59,12 @@ def read(wheel):
     return link_libraries(traces), schemas
 
 
+def without_file_hash(kernel):
+    """nvcc names an anonymous namespace differently in each build."""
+    match = re.search(r"(\d+)_GLOBAL__N_", kernel)
+    return kernel[: match.start()] + kernel[match.end(1) + int(match[1]) :] if match else kernel
+
+
 def ops_of(wheel):
     return [op for trace in read(wheel)[0].values() for op in trace.ops]
 
@@ -96,7 +102,8 @@ def test_the_two_processors_agree(public_wheel, requirement):
 
     def kernels(cpu):
         traces = read(public_wheel(requirement, cpu))[0].values()
-        return {op.name: op.kernels for trace in traces for op in trace.ops if not op.untraced}
+        ops = [op for trace in traces for op in trace.ops if not op.untraced]
+        return {op.name: {without_file_hash(name) for name in op.kernels} for op in ops}
 
     x86, arm = kernels("x86_64"), kernels("aarch64")
     launched_on_both = set().union(*x86.values()) & set().union(*arm.values())

@@ -20,6 +20,8 @@ def library(compiler):
         "across_a_branch",
         "through_a_copy_and_a_spill",
         "past_a_call_that_never_returns",
+        "past_an_unknown_call_that_never_returns",
+        "with_a_slot_that_is_used_again",
         "in_a_switch",
         "through_a_veneer",
     ],

@@ -45,15 +45,39 @@ function through_a_copy_and_a_spill
   .cfi_endproc
 
 function past_a_call_that_never_returns
-  cbz x1, 2f
   adrp x19, wanted
   cbz x0, 1f
   bl abort
+  add x1, x19, :lo12:decoy  // a landing pad
+  ret
+1:
+  add x1, x19, :lo12:wanted
+  ret
+  .cfi_endproc
+
+function past_an_unknown_call_that_never_returns
+  cbz x1, 2f
+  adrp x19, wanted
+  cbz x0, 1f
+  bl some_error_handler
 2:
   add x1, x19, :lo12:decoy
   ret
 1:
   add x1, x19, :lo12:wanted
+  ret
+  .cfi_endproc
+
+function with_a_slot_that_is_used_again
+  ldr x3, [sp, #24]
+  add x1, x3, :lo12:decoy
+  adrp x1, wanted
+  str x1, [sp, #24]
+  ldp x2, x3, [sp, #16]
+  add x1, x3, :lo12:wanted
+  str x0, [sp, #24]
+  ldr x3, [sp, #24]
+  add x1, x3, :lo12:decoy
   ret
   .cfi_endproc
 
