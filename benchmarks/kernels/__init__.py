@@ -1,1 +1,3 @@
 """Times the installed wheel's kernels beside their peers: `python -m benchmarks.kernels`."""
+
+OURS = "archwheel"

@@ -7,10 +7,9 @@ from typing import Any
 import torch
 
 from archwheel.manifest import installed_manifest
-from benchmarks.kernels import attention, fused_a, moe, report
-from benchmarks.kernels.case import OURS
+from benchmarks.kernels import OURS, attention, fused_a, moe, report
 from benchmarks.kernels.run import measure
-from benchmarks.kernels.timing import host_microseconds
+from benchmarks.kernels.timing import card_ceilings, host_microseconds
 
 SUITES = {suite.op: suite for suite in (attention.SUITE, moe.SUITE, fused_a.SUITE)}
 CONTENDERS = list(dict.fromkeys(name for suite in SUITES.values() for name in suite.contenders))
@@ -37,6 +36,7 @@ def main() -> int:
         "wheel": manifest.version if manifest else "(no kernels)",
         "card": torch.cuda.get_device_name(),
         "torch": torch.__version__,
+        "ceilings": card_ceilings()._asdict(),
         "cases": [],
         "host_us": {},
     }

@@ -9,7 +9,8 @@ import torch
 
 from archwheel import ops
 from archwheel.selftest.cases import attention_inputs
-from benchmarks.kernels.case import OURS, Case, Inputs, Suite, copies_needed
+from benchmarks.kernels import OURS
+from benchmarks.kernels.case import Case, Inputs, Suite, copies_needed
 from benchmarks.peers import attention as peers
 
 _WINDOW = 128

@@ -10,14 +10,9 @@ from torch import Tensor
 Inputs = dict[str, Any]
 Call = Callable[[], Tensor]
 
-OURS = "archwheel"
-
 # Twenty times an H100's L2 cache, so that even data that it holds on to is a small share.
 _BYTES_PER_CYCLE = 1e9
 _MAX_COPIES = 48
-# What an H100 reaches in a large copy and a large bf16 matrix product.
-_BYTES_PER_SECOND = 3.0e12
-_FLOPS_PER_SECOND = 800e12
 
 
 @dataclass(frozen=True)
@@ -29,10 +24,6 @@ class Case:
     flops: int
     # Standard shapes make up the means; the others show that the speed is not tied to them.
     standard: bool = True
-
-    @property
-    def floor_us(self) -> float:
-        return 1e6 * max(self.bytes_moved / _BYTES_PER_SECOND, self.flops / _FLOPS_PER_SECOND)
 
 
 # Does a contender's one-off work for these inputs, and returns the call to time.

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from archwheel import ops
 from archwheel.selftest.cases import gemm_inputs
-from benchmarks.kernels.case import OURS, Call, Case, Inputs, Suite, copies_needed
+from benchmarks.kernels import OURS
+from benchmarks.kernels.case import Call, Case, Inputs, Suite, copies_needed
 from benchmarks.peers.folder import load_vllm_library
 
 

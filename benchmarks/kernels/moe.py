@@ -7,7 +7,8 @@ import torch
 
 from archwheel import ops
 from archwheel.selftest.cases import moe_inputs, random_checkpoint
-from benchmarks.kernels.case import OURS, Call, Case, Inputs, Suite, copies_needed
+from benchmarks.kernels import OURS
+from benchmarks.kernels.case import Call, Case, Inputs, Suite, copies_needed
 from benchmarks.peers import moe as peers
 from benchmarks.peers.moe_layer import Layer
 

@@ -5,9 +5,10 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
+from benchmarks.kernels import OURS
+
 Record = dict[str, Any]
 
-OURS = "archwheel"
 # Per op: which of our columns is set against the best of which peers.
 _COMPARISONS = {
     "sink_attention": [
@@ -91,7 +92,7 @@ def _means_table(op: str, records: Sequence[Record]) -> str:
             continue
         label = f"{ours} against {'the best of ' if len(peers) > 1 else ''}{', '.join(peers)}"
         ratios = [ratio for record in standard if (ratio := speed_up(record, ours, peers))]
-        if len(ratios) == len(standard):
+        if ratios and len(ratios) == len(standard):
             rows.append([label, _ratio(geometric_mean(ratios)), _ratio(min(ratios))])
         else:
             rows.append([label, "not run", "not run"])
@@ -106,7 +107,10 @@ def _by_op(results: Record) -> dict[str, list[Record]]:
 
 
 def markdown(results: Record) -> str:
-    parts = [f"archwheel {results['wheel']} on {results['card']}, torch {results['torch']}."]
+    parts = [
+        "archwheel {wheel} on {card}, torch {torch}. The floor is at {terabytes_per_second:.2f} "
+        "TB/s and {teraflops_per_second:.0f} TFLOP/s.".format(**results, **results["ceilings"])
+    ]
     for op, records in _by_op(results).items():
         parts += [f"### {op}", _times_table(records), _means_table(op, records)]
         reasons = {name: why for record in records for name, why in record["not_run"].items()}

@@ -8,8 +8,9 @@ import torch
 
 from archwheel.ops import reference
 from archwheel.selftest.cases import ERROR_BOUND, relative_error
-from benchmarks.kernels.case import OURS, Case, NotCovered, Suite
-from benchmarks.kernels.timing import Replay, median_times
+from benchmarks.kernels import OURS
+from benchmarks.kernels.case import Case, NotCovered, Suite
+from benchmarks.kernels.timing import Replay, card_ceilings, median_times
 
 
 def measure(suite: Suite, names: Collection[str], others: bool) -> Iterator[dict[str, Any]]:
@@ -40,7 +41,7 @@ def measure(suite: Suite, names: Collection[str], others: bool) -> Iterator[dict
             "op": suite.op,
             "case": case.name,
             "standard": case.standard,
-            "floor_us": case.floor_us,
+            "floor_us": card_ceilings().floor_us(case),
             "times_us": times,
             "errors": {name: errors[name] for name in times},
             "not_run": not_run,
@@ -50,4 +51,5 @@ def measure(suite: Suite, names: Collection[str], others: bool) -> Iterator[dict
 
 
 def _capture(suite: Suite, name: str, case: Case) -> Replay:
-    return Replay([suite.contenders[name](inputs) for inputs in case.copies], case.floor_us)
+    calls = [suite.contenders[name](inputs) for inputs in case.copies]
+    return Replay(calls, card_ceilings().floor_us(case))

@@ -3,10 +3,12 @@
 import statistics
 import time
 from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import NamedTuple
 
 import torch
 
-from benchmarks.kernels.case import Call
+from benchmarks.kernels.case import Call, Case
 
 _REPLAYS = 15
 # A replay lasts at least this long, so that launching the graph is a small part of it.
@@ -58,6 +60,29 @@ def median_times(replays: Mapping[str, Replay]) -> dict[str, float]:
         for _ in range(_REPLAYS)
     ]
     return {name: statistics.median(times[name] for times in rounds) for name in replays}
+
+
+class Ceilings(NamedTuple):
+    terabytes_per_second: float
+    teraflops_per_second: float
+
+    def floor_us(self, case: Case) -> float:
+        moving = case.bytes_moved / self.terabytes_per_second
+        return max(moving, case.flops / self.teraflops_per_second) / 1e6
+
+
+@cache
+def card_ceilings() -> Ceilings:
+    """What this card reaches in a large copy and in a large bf16 matrix product."""
+    size = 8192
+    square = torch.randn(size, size, dtype=torch.bfloat16, device="cuda")
+    gibibyte = square.repeat(8, 1)
+    copy = Replay([gibibyte.neg], _REPLAY_US)
+    product = Replay([lambda: square @ square.T], _REPLAY_US)
+    copy_us, product_us = (
+        min(replay.microseconds_per_call() for _ in range(5)) for replay in (copy, product)
+    )
+    return Ceilings(2 * gibibyte.nbytes / copy_us / 1e6, 2 * size**3 / product_us / 1e6)
 
 
 def host_microseconds(call: Call) -> float:
