@@ -19,7 +19,9 @@ bool fits_tensor_map(int64_t size, int64_t stride) {
   return size == 1 || (size > 1 && stride > 0 && stride < kMaxStrideBytes / kElementBytes);
 }
 
-TensorMap make_tensor_map(const void* data, std::initializer_list<TensorAxis> axes) {
+TensorMap make_tensor_map(const void* data, std::initializer_list<TensorAxis> axes,
+                          BoxLayout layout) {
+  const bool plain = layout == BoxLayout::kPlain64Bit;
   static const auto encode =
       driver_function<decltype(cuTensorMapEncodeTiled)>("cuTensorMapEncodeTiled");
   cuuint64_t sizes[kMaxRank];
@@ -30,15 +32,16 @@ TensorMap make_tensor_map(const void* data, std::initializer_list<TensorAxis> ax
   for (const TensorAxis& axis : axes) {
     sizes[rank] = axis.size;
     // torch leaves the stride of a one-entry axis arbitrary.
-    strides[rank] = axis.size == 1 ? kStrideAlignment : axis.stride * kElementBytes;
+    strides[rank] = axis.size == 1 ? kStrideAlignment : axis.stride * (plain ? 8 : kElementBytes);
     box[rank++] = axis.box;
   }
   TensorMap map;
   const auto try_encoding = [&] {
-    return encode(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, rank, const_cast<void*>(data), sizes,
-                  strides + 1, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                  CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return encode(&map, plain ? CU_TENSOR_MAP_DATA_TYPE_UINT64 : CU_TENSOR_MAP_DATA_TYPE_UINT16,
+                  rank, const_cast<void*>(data), sizes, strides + 1, box, steps,
+                  CU_TENSOR_MAP_INTERLEAVE_NONE,
+                  plain ? CU_TENSOR_MAP_SWIZZLE_NONE : CU_TENSOR_MAP_SWIZZLE_128B,
+                  CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   CUresult status = try_encoding();
   if (status == CUDA_ERROR_INVALID_CONTEXT) {

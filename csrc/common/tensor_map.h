@@ -19,8 +19,13 @@ struct TensorAxis {
 // Whether an outer axis of 16-bit elements can be described. Broadcast axes cannot.
 bool fits_tensor_map(int64_t size, int64_t stride);
 
-// For 16-bit elements; `axes` go innermost first. The innermost box is 64 wide, and lands in the
-// swizzled layout of MatrixDescriptor. The data and all outer strides are 16-byte aligned.
-TensorMap make_tensor_map(const void* data, std::initializer_list<TensorAxis> axes);
+enum class BoxLayout {
+  kSwizzled16Bit,  // the innermost box is 64 wide, and lands in the layout of MatrixDescriptor
+  kPlain64Bit,
+};
+
+// `axes` go innermost first. The data and all outer strides are 16-byte aligned.
+TensorMap make_tensor_map(const void* data, std::initializer_list<TensorAxis> axes,
+                          BoxLayout layout = BoxLayout::kSwizzled16Bit);
 
 }  // namespace archwheel

@@ -7,12 +7,12 @@
 
 #include "common/launch.cuh"
 #include "mxfp4_moe/direct_batches.cuh"
+#include "mxfp4_moe/direct_stream.cuh"
 #include "mxfp4_moe/scratch.h"
 
 namespace archwheel::mxfp4_moe::direct {
 
-constexpr int kMaxWarps = 8;
-constexpr int kStepBlocks = 3;
+constexpr int kWarps = 8;
 
 struct Work {
   Plan plan;
@@ -27,98 +27,15 @@ struct Work {
 struct Split {
   int strips;
   int parts;  // of K, for each strip
-  int head_bytes;
 };
 
 template <int Groups>
 struct Shared {
-  float4 sums[kMaxWarps][Groups * kGroupTokens][kStripQuads + 1];
+  union {
+    Ring ring;
+    float4 sums[Groups * kGroupTokens][kStripQuads + 1];
+  } warps[kWarps];
   Assignment assignment;
-};
-
-// A warp's part of one strip, with the same columns of its batch's tokens.
-template <class T, int Groups>
-class Stream {
- public:
-  struct Step {
-    PackedTile weights[kStepBlocks];
-    uint4 tokens[kStepBlocks][Groups];
-  };
-
-  __device__ Stream(const uint8_t* tiles, int blocks, const T* const (&rows)[Groups], int tokens)
-      : codes_(tiles + PackedTile::codes_offset()),
-        scales_(tiles + PackedTile::scales_offset()),
-        blocks_left_(blocks),
-        tokens_(tokens) {
-#pragma unroll
-    for (int group = 0; group < Groups; ++group) {
-      rows_[group] = reinterpret_cast<const uint4*>(rows[group]) + lane_index() % 4;
-    }
-  }
-
-  // Each step is loaded while the one before it is multiplied.
-  __device__ void multiply(StripSums<Groups>& sums) {
-    Step steps[2];
-    load(steps[0], 0);
-#pragma unroll 1
-    while (blocks_left_ > 0) {
-      load(steps[1], kStepBlocks);
-      multiply(sums, steps[0], 0);
-      load(steps[0], 2 * kStepBlocks);
-      multiply(sums, steps[1], kStepBlocks);
-      advance(2 * kStepBlocks);
-    }
-  }
-
- private:
-  static constexpr int kVectorsPerBlock = kBlockColumns * sizeof(T) / sizeof(uint4);
-
-  __device__ bool has_group(int group) const {
-    return group == 0 || group * kGroupTokens < tokens_;
-  }
-
-  __device__ void load(Step& step, int first) const {
-#pragma unroll
-    for (int i = 0; i < kStepBlocks; ++i) {
-      const int block = first + i;
-      if (block >= blocks_left_) continue;
-      step.weights[i] = {__ldcs(reinterpret_cast<const uint4*>(codes_ + block * kTileBytes)),
-                         __ldcs(reinterpret_cast<const uint32_t*>(scales_ + block * kTileBytes))};
-#pragma unroll
-      for (int group = 0; group < Groups; ++group) {
-        if (has_group(group))
-          step.tokens[i][group] = __ldca(rows_[group] + block * kVectorsPerBlock);
-      }
-    }
-  }
-
-  __device__ void multiply(StripSums<Groups>& sums, const Step& step, int first) const {
-#pragma unroll
-    for (int i = 0; i < kStepBlocks; ++i) {
-      if (first + i >= blocks_left_) continue;
-      Fragments weights;
-      decode<T>(step.weights[i], weights);
-#pragma unroll
-      for (int group = 0; group < Groups; ++group) {
-        const uint4 x = step.tokens[i][group];
-        if (has_group(group)) multiply_group<T>(sums, group, weights, {x.x, x.y, x.z, x.w});
-      }
-    }
-  }
-
-  __device__ void advance(int blocks) {
-    codes_ += blocks * kTileBytes;
-    scales_ += blocks * kTileBytes;
-    blocks_left_ -= blocks;
-#pragma unroll
-    for (auto& row : rows_) row += blocks * kVectorsPerBlock;
-  }
-
-  const uint8_t* codes_;
-  const uint8_t* scales_;
-  const uint4* rows_[Groups];
-  int blocks_left_;
-  int tokens_;
 };
 
 __device__ inline void prefetch_range(const uint8_t* first, int bytes, int stride) {
@@ -150,7 +67,7 @@ __device__ void project(const Params& p, const Work& work, Split split, Shared<G
   const int blocks =
       has_strip ? (weights.blocks * (part + 1) >> __popc(split.parts - 1)) - first_block : 0;
   const uint8_t* tiles = strip_tiles(weights, batch.expert, strip) + first_block * kTileBytes;
-  prefetch_range(tiles, min(blocks * kTileBytes, split.head_bytes), work.prefetch_stride);
+  WeightStream stream(shared.warps[warp].ring, tiles, blocks);
   const StripTerms strip_terms(weights, batch.expert, has_strip ? strip : 0);
 
   const T* rows[Groups];
@@ -163,14 +80,14 @@ __device__ void project(const Params& p, const Work& work, Split split, Shared<G
   }
   if (Down) wait_for_previous_kernel();
   StripSums<Groups> sums = {};
-  Stream<T, Groups>(tiles, blocks, rows, batch.size).multiply(sums);
+  multiply<T>(sums, stream, rows, blocks, batch.size);
   if (!Down && blockIdx.y + work.prefetched_batches >= shared.assignment.batch_count) {
     prefetch_down(p, batch.expert, work.prefetch_stride);
   }
 
 #pragma unroll
   for (int i = 0; i < 2 * Groups; ++i) {
-    shared.sums[warp][i / 2 * kGroupTokens + lane % 4 * 2 + i % 2][lane / 4] =
+    shared.warps[warp].sums[i / 2 * kGroupTokens + lane % 4 * 2 + i % 2][lane / 4] =
         quad_sums(sums, i / 2, i % 2);
   }
   const int quad = lane % kStripQuads;
@@ -182,7 +99,7 @@ __device__ void project(const Params& p, const Work& work, Split split, Shared<G
        token += split.parts * kTokensAtOnce) {
     float4 total = {};
     for (int other = warp - part; other < warp - part + split.parts; ++other) {
-      const float4 term = shared.sums[other][token][quad];
+      const float4 term = shared.warps[other].sums[token][quad];
       total = {total.x + term.x, total.y + term.y, total.z + term.z, total.w + term.w};
     }
     const int index = (batch.pairs[token] * weights.strips + strip) * kStripQuads + quad;
@@ -231,8 +148,8 @@ __device__ void combine(const Params& p, const Work& work, Split split, GetChoic
 // The gate-up launch lets the down launch start only once all earlier work has ended, so that one
 // may read the routing and the weights before it waits.
 template <class T, bool Down, int Groups>
-__global__ __launch_bounds__(kMaxWarps* kWarpSize,
-                             Groups == 1 ? 3 : 2) void gemm_kernel(const Params p, const Work work,
+__global__ __launch_bounds__(kWarps* kWarpSize,
+                             Groups == 1 ? 4 : 3) void gemm_kernel(const Params p, const Work work,
                                                                    const Split split) {
   constexpr bool kSelfRouted = Groups == kSelfRoutedGroups;
   extern __shared__ uint4 memory[];
@@ -264,19 +181,16 @@ __global__ __launch_bounds__(kMaxWarps* kWarpSize,
 
 // Long parts waste the least on starting and ending, but there must be enough to fill the GPU.
 Split choose_split(const Weights& weights, int batches, const Device& device, bool down) {
-  constexpr int kUsualWarps = 4;
   constexpr int kWarpsToFillSm = 16;
   constexpr int kShortestPart = 2 * kStepBlocks;
   const int64_t strips = static_cast<int64_t>(weights.strips) * batches;
   int parts = weights.blocks >= 8 * kShortestPart ? 2 : 1;
-  while (parts < kMaxWarps && weights.blocks >= parts * kShortestPart &&
+  while (parts < kWarps && weights.blocks >= parts * kShortestPart &&
          strips * parts < kWarpsToFillSm * device.multiprocessors) {
     parts *= 2;
   }
   const int k_parts = parts;
-  const int k_warps = kUsualWarps;
-  const int k_head = 0;
-  return {.strips = std::max(1, k_warps / k_parts), .parts = k_parts, .head_bytes = k_head};
+  return {.strips = kWarps / k_parts, .parts = k_parts};
 }
 
 template <class T, bool Down, int Groups>
@@ -296,7 +210,7 @@ void run_with(const Params& p, Context& context) {
   const int experts = std::min(p.routing.experts, p.pairs);
   const int most_batches = experts + (p.pairs - experts) / kBatchPairs;
   const int64_t down_bytes = static_cast<int64_t>(p.down.strips) * p.down.blocks * kTileBytes;
-  const int prefetched_batches = context.device().l2_bytes * 0.4 / down_bytes;
+  const int prefetched_batches = 0 * down_bytes;
   const int prefetch_stride = 128;
   Work work = {.prefetched_batches = prefetched_batches, .prefetch_stride = prefetch_stride};
   allocate(context, ScratchArray{work.plan.choices, p.pairs},
