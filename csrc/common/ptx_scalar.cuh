@@ -28,11 +28,29 @@ __device__ inline void prefetch_l2(const void* source) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
 }
 
-// Counters through which one block hands results to another.
-__device__ inline int load_acquire(const int* counter) {
+// Words through which one block hands results to another.
+__device__ inline int load_acquire(const int* word) {
   int value;
-  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(counter) : "memory");
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
   return value;
+}
+
+__device__ inline uint64_t load_acquire(const uint64_t* word) {
+  uint64_t value;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+// Acquiring empties L1, so a long wait is spent on plain reads.
+template <class Word>
+__device__ inline void wait_until_equal(const Word* word, Word value) {
+  while (load_acquire(word) != value) {
+    while (*static_cast<const volatile Word*>(word) != value) __nanosleep(20);
+  }
+}
+
+__device__ inline void store_release(uint64_t* word, uint64_t value) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
 __device__ inline void add_release(int* counter, int amount) {

@@ -75,31 +75,60 @@ __global__ __launch_bounds__(kMaxDirectPairs) void plan_kernel(const Params p, c
   if (threadIdx.x == 0) *plan.batch_count = shared.batch_count;
 }
 
-// In shared memory. Both ways to fill it end with a barrier, and leave `batch` unset in a block
-// whose blockIdx.y is not below `batch_count`. The down projection takes the batches in reverse.
-struct Assignment {
-  Choice choices[kMaxSelfRoutedPairs];
-  Batch batch;
+// How a projection is cut: a block takes one slice of a few strips, and its warps split each strip.
+struct Split {
+  int slices;
+  int part_bits;  // log2 of the warps on a strip
+};
+
+struct Splits {
+  Split gate_up;
+  Split down;
+};
+
+// Blocks are numbered by projection, then batch, then slice. The grid has room for the most batches
+// that the routing could give, so its last blocks may have none.
+struct Task {
+  int is_down;
+  int batch_index;
+  int slice;
   int batch_count;
 
-  template <bool Down>
-  __device__ void read(const Plan& plan) {
+  __device__ static Task of_this_block(const Splits& splits, int batch_count) {
+    const unsigned gate_up_blocks = batch_count * splits.gate_up.slices;
+    const bool is_down = blockIdx.x >= gate_up_blocks;
+    const unsigned index = is_down ? blockIdx.x - gate_up_blocks : blockIdx.x;
+    const unsigned slices = is_down ? splits.down.slices : splits.gate_up.slices;
+    return {is_down, static_cast<int>(index / slices), static_cast<int>(index % slices),
+            batch_count};
+  }
+
+  __device__ bool has_batch() const { return batch_index < batch_count; }
+};
+
+// In shared memory. Both ways to fill it end with a barrier.
+struct Assignment {
+  Choice choices[kMaxSelfRoutedPairs];  // only when self-routed
+  Task task;
+  Batch batch;  // only if the task has one
+
+  __device__ void read(const Plan& plan, const Splits& splits) {
     if (threadIdx.x < sizeof(Batch) / sizeof(int)) {
-      const int count = __ldcg(plan.batch_count);
-      const int index = Down ? max(count - 1 - static_cast<int>(blockIdx.y), 0) : blockIdx.y;
-      reinterpret_cast<int*>(&batch)[threadIdx.x] =
-          __ldcg(reinterpret_cast<const int*>(plan.batches + index) + threadIdx.x);
-      if (threadIdx.x == 0) batch_count = count;
+      const Task mine = Task::of_this_block(splits, *plan.batch_count);
+      if (threadIdx.x == 0) task = mine;
+      if (mine.has_batch()) {
+        reinterpret_cast<int*>(&batch)[threadIdx.x] =
+            reinterpret_cast<const int*>(plan.batches + mine.batch_index)[threadIdx.x];
+      }
     }
     __syncthreads();
   }
 
-  template <bool Down>
-  __device__ void route(const Params& p) {
+  __device__ void route(const Params& p, const Splits& splits) {
     const int lane = lane_index();
     const int warp = warp_index();
     for (int token = warp; token < p.tokens; token += blockDim.x / kWarpSize) {
-      const Choice choice = route_token<Down>(p.routing, token);
+      const Choice choice = route_token(p.routing, token);
       if (lane < p.routing.top_k) choices[token * p.routing.top_k + lane] = choice;
     }
     __syncthreads();
@@ -113,12 +142,12 @@ struct Assignment {
       const int place = rank % kBatchPairs;
       const unsigned leaders = __ballot_sync(kAllLanes, expert != kNoExpert && place == 0);
       const int my_leader = 31 - __clz(alike & leaders & (2 * lower_lanes + 1));
-      const int wanted = Down ? __popc(leaders) - 1 - blockIdx.y : blockIdx.y;
-      if (expert != kNoExpert && __popc(leaders & ((1u << my_leader) - 1)) == wanted) {
+      const Task mine = Task::of_this_block(splits, __popc(leaders));
+      if (lane == 0) task = mine;
+      if (expert != kNoExpert && __popc(leaders & ((1u << my_leader) - 1)) == mine.batch_index) {
         batch.pairs[place] = lane;
         if (place == 0) batch.expert = expert, batch.size = min(__popc(alike) - rank, kBatchPairs);
       }
-      if (lane == 0) batch_count = __popc(leaders);
     }
     __syncthreads();
   }

@@ -35,10 +35,10 @@ __global__ __launch_bounds__(kCountWarps* kWarpSize) void count_kernel(const Par
   static_assert(kCountWarps * kWarpSize == kMaxExperts);
   extern __shared__ uint4 memory[];
   auto& shared = *reinterpret_cast<CountShared*>(memory);
-  allow_next_kernel();
   shared.counts[threadIdx.x] = 0;
   __syncthreads();
   wait_for_previous_kernel();
+  allow_next_kernel();
   const int first = blockIdx.x * ranges.tokens;
   const int end = min(first + ranges.tokens, p.tokens);
   for (int token = first + warp_index(); token < end; token += kCountWarps) {
@@ -148,12 +148,12 @@ __global__ __launch_bounds__(kScatterWarps* kWarpSize) void scatter_kernel(const
                                                                            int batch_units) {
   extern __shared__ uint4 memory[];
   auto& shared = *reinterpret_cast<ScatterShared*>(memory);
-  allow_next_kernel();
   for (int expert = threadIdx.x; expert < kMaxExperts; expert += blockDim.x) {
     shared.counts[expert] = shared.first_slots[expert] = 0;
   }
   __syncthreads();
   wait_for_previous_kernel();
+  allow_next_kernel();
   add_up_ranges(p.routing.experts, ranges, shared);
   __syncthreads();
   const int warp = warp_index();
@@ -179,8 +179,8 @@ __global__ __launch_bounds__(kScatterWarps* kWarpSize) void scatter_kernel(const
 template <class T>
 __global__ __launch_bounds__(kCombineThreads) void combine_kernel(const Params p, const Work work) {
   constexpr int kChoicesAtOnce = 4;
-  allow_next_kernel();
   wait_for_previous_kernel();
+  allow_next_kernel();
   const int token = blockIdx.x;
   const int vector = blockIdx.y * kCombineThreads + threadIdx.x;
   if (vector * kVectorColumns >= p.hidden) return;

@@ -60,10 +60,7 @@ __device__ inline Task draw_task(const Params& p, const Work& work) {
   task.first_slot = batch.first_slot;
   task.units = batch.units;
   task.first_strip = index % batch_tasks * kTaskStrips;
-  if (task.is_down) {
-    while (load_acquire(&work.batches[task.batch].finished_strips) < p.gate_up.strips) {
-    }
-  }
+  if (task.is_down) wait_until_equal(&work.batches[task.batch].finished_strips, p.gate_up.strips);
   return task;
 }
 
