@@ -31,6 +31,10 @@ __device__ inline float float_from_bits(uint32_t bits, Dtype dtype) {
   return dtype == Dtype::kFloat16 ? __half2float(__ushort_as_half(bits)) : wide;
 }
 
+__device__ inline const uint16_t* token_row(const Params& p, int token) {
+  return static_cast<const uint16_t*>(p.x) + token * p.x_stride;
+}
+
 __device__ inline const uint8_t* strip_tiles(const Weights& weights, int expert, int strip) {
   return weights.tiles +
          (static_cast<int64_t>(expert) * weights.strips + strip) * weights.blocks * kTileBytes;

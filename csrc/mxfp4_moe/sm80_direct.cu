@@ -8,7 +8,7 @@
 #include "common/launch.cuh"
 #include "mxfp4_moe/direct_batches.cuh"
 #include "mxfp4_moe/direct_progress.cuh"
-#include "mxfp4_moe/direct_stream.cuh"
+#include "mxfp4_moe/direct_ring.cuh"
 #include "mxfp4_moe/scratch.h"
 
 namespace archwheel::mxfp4_moe::direct {
@@ -16,7 +16,7 @@ namespace archwheel::mxfp4_moe::direct {
 constexpr int kWarps = 8;
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kBlocksPerSm = 3;
-constexpr int kCacheLineBytes = 128;
+constexpr int kBlockVectors = kBlockColumns * sizeof(uint16_t) / sizeof(uint4);
 
 struct Work {
   Splits splits;
@@ -24,7 +24,6 @@ struct Work {
   Progress progress;
   uint16_t* activations;  // [pairs, intermediate]
   float* expert_outputs;  // [pairs, hidden]
-  int prefetched_batches;
 };
 
 template <int Groups>
@@ -38,20 +37,64 @@ struct Shared {
 
 // Blocks read x in small steps, and each would otherwise wait for memory behind all the weights.
 __device__ inline void prefetch_token(const Params& p, int token) {
-  const auto* row = static_cast<const uint16_t*>(p.x) + token * p.x_stride;
   constexpr int kSectorColumns = 16;
   for (int column = threadIdx.x * kSectorColumns; column < p.hidden;
        column += kThreads * kSectorColumns) {
-    prefetch_l2(row + column);
+    prefetch_l2(token_row(p, token) + column);
   }
 }
 
-__device__ inline void prefetch_down(const Params& p, int expert, int slice, int slices) {
-  const int bytes = p.down.strips * p.down.blocks * kTileBytes;
-  const int share = ceil_div(bytes / kCacheLineBytes, slices) * kCacheLineBytes;
-  for (int i = slice * share + threadIdx.x * kCacheLineBytes; i < min(bytes, slice * share + share);
-       i += kThreads * kCacheLineBytes)
-    prefetch_l2(strip_tiles(p.down, expert, 0) + i);
+// A lane's columns of its token in each group, for one step. They come through L1, since the
+// block's other strips need the same ones.
+template <int Groups>
+struct TokenStep {
+  uint4 columns[kStepBlocks][Groups];
+
+  __device__ void load(const uint4* (&rows)[Groups], int blocks, int groups) {
+#pragma unroll
+    for (int group = 0; group < Groups; ++group) {
+#pragma unroll
+      for (int i = 0; i < kStepBlocks; ++i) {
+        const bool is_used = i < blocks && (group == 0 || group < groups);
+        columns[i][group] = is_used ? __ldca(rows[group] + i * kBlockVectors) : uint4{};
+      }
+      rows[group] += kStepBlocks * kBlockVectors;
+    }
+  }
+};
+
+// The main loop: a warp multiplies its part of a strip by the batch's tokens.
+template <class T, int Groups>
+__device__ inline void multiply(StripSums<Groups>& sums, WeightStream& stream,
+                                const uint4* (&rows)[Groups], int blocks, int groups) {
+  constexpr bool kLoadsAhead = Groups == 1;  // for which two groups leave no registers
+  TokenStep<Groups> next;
+  if (kLoadsAhead) next.load(rows, blocks, groups);
+  const auto step = [&](int count) {
+    if (!kLoadsAhead) next.load(rows, count, groups);
+    const TokenStep<Groups> tokens = next;
+    if (kLoadsAhead && count == kStepBlocks) next.load(rows, blocks - count, groups);
+    stream.wait_for_step();
+#pragma unroll
+    for (int i = 0; i < kStepBlocks; ++i) {
+      if (i >= count) break;
+      Fragments weights;
+      decode<T>(stream.tile(i), weights);
+#pragma unroll
+      for (int group = 0; group < Groups; ++group) {
+        const uint4 x = tokens.columns[i][group];
+        if (group == 0 || group < groups)
+          multiply_group<T>(sums, group, weights, {x.x, x.y, x.z, x.w});
+      }
+    }
+  };
+#pragma unroll 1
+  for (; blocks >= kStepBlocks; blocks -= kStepBlocks) {
+    step(kStepBlocks);
+    stream.advance();
+  }
+  if (blocks > 0) step(blocks);
+  __syncwarp();
 }
 
 // Adds up the parts of a strip, which its warps have left in shared memory, and stores it.
@@ -100,13 +143,13 @@ __device__ inline void project(const Params& p, const Work& work, Shared<Groups>
                       blocks);
   const StripTerms strip_terms(weights, batch.expert, read_strip);
 
-  const T* rows[Groups];
+  const uint4* rows[Groups];
 #pragma unroll
   for (int group = 0; group < Groups; ++group) {
     const int pair = batch.pairs[min(group * kGroupTokens + lane / 4, batch.size - 1)];
-    rows[group] = is_down ? reinterpret_cast<const T*>(work.activations) + pair * p.intermediate
-                          : static_cast<const T*>(p.x) + pair / p.routing.top_k * p.x_stride;
-    rows[group] += first_block * kBlockColumns;
+    const uint16_t* row =
+        is_down ? work.activations + pair * p.intermediate : token_row(p, pair / p.routing.top_k);
+    rows[group] = reinterpret_cast<const uint4*>(row) + first_block * kBlockVectors + lane % 4;
   }
   if (threadIdx.x == 0) work.progress.wait_until_cleared();
   if (is_down) {
@@ -115,9 +158,7 @@ __device__ inline void project(const Params& p, const Work& work, Shared<Groups>
     __syncthreads();
   }
   StripSums<Groups> sums = {};
-  multiply<T>(sums, stream, rows, blocks, warp_uniform(batch.size));
-  if (!is_down && task.batch_index + work.prefetched_batches >= task.batch_count)
-    prefetch_down(p, batch.expert, task.slice, work.splits.gate_up.slices);
+  multiply<T>(sums, stream, rows, blocks, ceil_div(warp_uniform(batch.size), kGroupTokens));
 
 #pragma unroll
   for (int i = 0; i < 2 * Groups; ++i) {
@@ -202,7 +243,10 @@ Split choose_split(const Weights& weights, int batches, const Device& device, bo
   constexpr int kWarpsToFillSm = 16;
   constexpr int kShortestPart = 6;
   const int64_t strips = static_cast<int64_t>(weights.strips) * batches;
-  int parts = weights.blocks >= 8 * kShortestPart ? 2 : 1;
+  int parts =
+      weights.blocks >= 8 * kShortestPart && strips < 3 * kWarpsToFillSm * device.multiprocessors
+          ? 2
+          : 1;
   while (parts < kWarps && weights.blocks >= parts * kShortestPart &&
          strips * parts < kWarpsToFillSm * device.multiprocessors) {
     parts *= 2;
@@ -219,12 +263,10 @@ void run_with(const Params& p, Context& context) {
   const int most_batches = experts + (p.pairs - experts) / kBatchPairs;
   const Splits splits = {choose_split(p.gate_up, most_batches, context.device(), false),
                          choose_split(p.down, most_batches, context.device(), true)};
-  const int prefetched_batches = 0;
   Work work = {.splits = splits,
                .progress = {.mark_value = Progress::random_mark(),
                             .down_slices = splits.down.slices,
-                            .most_batches = most_batches},
-               .prefetched_batches = prefetched_batches};
+                            .most_batches = most_batches}};
   allocate(context, ScratchArray{work.plan.choices, p.pairs},
            ScratchArray{work.plan.batches, most_batches}, ScratchArray{work.plan.batch_count, 1},
            ScratchArray{work.progress.mark, 1},

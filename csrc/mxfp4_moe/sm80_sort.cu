@@ -115,8 +115,7 @@ __device__ inline void lay_out_experts(int experts, const Work& work, int batch_
 // For one warp, whose lane i holds the slot of choice i, or -1.
 __device__ inline void scatter_token(const Params& p, const Work& work, int token, int my_slot) {
   constexpr int kVectorsAtOnce = 4;
-  const auto* words =
-      reinterpret_cast<const uint32_t*>(static_cast<const uint16_t*>(p.x) + token * p.x_stride);
+  const auto* words = reinterpret_cast<const uint32_t*>(token_row(p, token));
   const int vectors = p.hidden / kVectorColumns;
   for (int first = 0; first < vectors; first += kVectorsAtOnce * kWarpSize) {
     uint4 values[kVectorsAtOnce];
