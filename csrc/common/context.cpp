@@ -29,8 +29,7 @@ const Device& describe_device(int index) {
                       attribute(cudaDevAttrComputeCapabilityMajor, index) * 10 +
                           attribute(cudaDevAttrComputeCapabilityMinor, index),
                       attribute(cudaDevAttrMultiProcessorCount, index),
-                      attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index),
-                      attribute(cudaDevAttrL2CacheSize, index)};
+                      attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index)};
   });
   return devices[index];
 }

@@ -19,7 +19,6 @@ struct Device {
   int sm;  // 86 for 8.6
   int multiprocessors;
   int max_shared_bytes;  // for one block
-  int l2_bytes;
 };
 
 // One op call. While it lives, the tensors' device is the current one.

@@ -88,29 +88,23 @@ __device__ inline uint32_t decode_pair(uint32_t word, int index, Pair<T> scale) 
   return as<uint32_t>(__hmul2(as<Pair<T>>(bits), scale));
 }
 
-// Half of a tile's rows as A operands: [step along K][register].
-using HalfFragments = uint32_t[2][4];
-using Fragments = HalfFragments[2];
-
-template <class T>
-__device__ inline void decode_half(const PackedTile& tile, int half, HalfFragments& fragments) {
-  const Pair<T> scales[] = {scale_pair<T, 0>(tile.scales), scale_pair<T, 1>(tile.scales)};
-  const uint32_t words[] = {tile.codes.x, tile.codes.y, tile.codes.z, tile.codes.w};
-#pragma unroll
-  for (int row = 0; row < 2; ++row) {
-    const T scale = half == 0 ? scales[row].x : scales[row].y;
-#pragma unroll
-    for (int index = 0; index < 4; ++index) {
-      fragments[index / 2][index % 2 * 2 + row] =
-          decode_pair<T>(words[2 * half + row], index, {scale, scale});
-    }
-  }
-}
+// A tile as A operands: [half of the rows][step along K][register].
+using Fragments = uint32_t[2][2][4];
 
 template <class T>
 __device__ inline void decode(const PackedTile& tile, Fragments& fragments) {
-  decode_half<T>(tile, 0, fragments[0]);
-  decode_half<T>(tile, 1, fragments[1]);
+  const Pair<T> even = scale_pair<T, 0>(tile.scales);
+  const Pair<T> odd = scale_pair<T, 1>(tile.scales);
+  const uint32_t words[] = {tile.codes.x, tile.codes.y, tile.codes.z, tile.codes.w};
+  const T scales[] = {even.x, odd.x, even.y, odd.y};
+#pragma unroll
+  for (int row = 0; row < kQuadRows; ++row) {
+#pragma unroll
+    for (int index = 0; index < 4; ++index) {
+      fragments[row / 2][index / 2][index % 2 * 2 + row % 2] =
+          decode_pair<T>(words[row], index, {scales[row], scales[row]});
+    }
+  }
 }
 
 // A lane's sums over a strip: [half of the rows][group of tokens][register].

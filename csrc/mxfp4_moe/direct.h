@@ -7,9 +7,7 @@ namespace archwheel::mxfp4_moe::direct {
 
 inline constexpr int kMaxDirectPairs = 1024;
 
-// Whether this path beats one that starts to win at `tokens_per_expert` on average.
-bool suits(const Params& p, int tokens_per_expert);
-
+bool suits(const Params& p);
 void run(const Params& p, Context& context);
 
 }  // namespace archwheel::mxfp4_moe::direct

@@ -83,14 +83,12 @@ __device__ inline Choice find_top_logits(const Routing& routing, int token) {
 }
 
 // Lane i returns the token's choice i; lanes from top_k on return no expert.
-template <bool NeedsWeight = true>
 __device__ inline Choice route_token(const Routing& routing, int token) {
   if (routing.ids.data != nullptr) {
     return lane_index() < routing.top_k ? read_given_choice(routing, token, lane_index())
                                         : Choice{kNoExpert, 0};
   }
   const Choice top = find_top_logits(routing, token);
-  if constexpr (!NeedsWeight) return top;
   const float share = fast_exp2((top.weight - __shfl_sync(kAllLanes, top.weight, 0)) * kLog2E);
   float total = share;
 #pragma unroll

@@ -1,8 +1,6 @@
 // The sorted path's GEMMs with mma.sync. Each of a block's four warps multiplies two strips by the
 // whole batch, so a weight is decoded once and a token fragment feeds eight MMAs. The main loop is
 // compiled for each batch width. Weights and tokens arrive through a ring of cp.async stages.
-#include <algorithm>
-
 #include "common/launch.cuh"
 #include "mxfp4_moe/direct.h"
 #include "mxfp4_moe/sorted_tasks.cuh"
@@ -149,8 +147,7 @@ __global__ __launch_bounds__(kThreads,
 }
 
 void run(const Params& p, Context& context) {
-  const int direct_tokens_per_expert = 12;
-  if (direct::suits(p, direct_tokens_per_expert)) return direct::run(p, context);
+  if (direct::suits(p)) return direct::run(p, context);
   const Work work = sort(p, kBatchUnits, context);
   const unsigned blocks = kBlocksPerSm * context.device().multiprocessors;
   with_dtype(p, [&]<class T>() {

@@ -238,22 +238,21 @@ __global__ __launch_bounds__(kThreads,
   }
 }
 
-// Long parts waste the least on starting and ending, but there must be enough to fill the GPU.
-Split choose_split(const Weights& weights, int batches, const Device& device, bool down) {
+// Long parts waste the least on starting and ending, so K is split only to fill the GPU.
+Split choose_split(const Weights& weights, int batches, const Device& device) {
+  constexpr int kShortestPart = kStepBlocks;
+  constexpr int kLongStripBlocks = 16 * kStepBlocks;
   constexpr int kWarpsToFillSm = 16;
-  constexpr int kShortestPart = 6;
+  const int wanted_warps = kWarpsToFillSm * device.multiprocessors;
   const int64_t strips = static_cast<int64_t>(weights.strips) * batches;
-  int parts =
-      weights.blocks >= 8 * kShortestPart && strips < 3 * kWarpsToFillSm * device.multiprocessors
-          ? 2
-          : 1;
-  while (parts < kWarps && weights.blocks >= parts * kShortestPart &&
-         strips * parts < kWarpsToFillSm * device.multiprocessors) {
-    parts *= 2;
+  int bits = 0;
+  while (1 << bits < kWarps && weights.blocks >> (bits + 1) >= kShortestPart &&
+         strips << bits < wanted_warps) {
+    ++bits;
   }
-  const int k_parts = parts;
-  return {.slices = ceil_div(weights.strips * k_parts, kWarps),
-          .part_bits = __builtin_ctz(k_parts)};
+  // Long strips are still halved until the blocks run in several waves.
+  if (bits == 0 && weights.blocks >= kLongStripBlocks && strips < 2 * wanted_warps) bits = 1;
+  return {.slices = ceil_div(weights.strips << bits, kWarps), .part_bits = bits};
 }
 
 template <class T, int Groups>
@@ -261,8 +260,8 @@ void run_with(const Params& p, Context& context) {
   constexpr int kBatchPairs = Groups * kGroupTokens;
   const int experts = std::min(p.routing.experts, p.pairs);
   const int most_batches = experts + (p.pairs - experts) / kBatchPairs;
-  const Splits splits = {choose_split(p.gate_up, most_batches, context.device(), false),
-                         choose_split(p.down, most_batches, context.device(), true)};
+  const Splits splits = {choose_split(p.gate_up, most_batches, context.device()),
+                         choose_split(p.down, most_batches, context.device())};
   Work work = {.splits = splits,
                .progress = {.mark_value = Progress::random_mark(),
                             .down_slices = splits.down.slices,
@@ -282,19 +281,20 @@ void run_with(const Params& p, Context& context) {
       context, {.grid = blocks, .block = kThreads}, p, work);
 }
 
-bool suits(const Params& p, int tokens_per_expert) {
-  // Offsets within an expert and within the scratch arrays are 32-bit.
+bool suits(const Params& p) {
+  // Past this average, an expert's second batch costs more than sorting does.
+  constexpr int kPairsPerExpert = 14;
+  // Offsets in the scratch arrays are 32-bit.
   constexpr int kMaxSize = 1 << 17;
-  const int most_pairs = std::max(kMaxSelfRoutedPairs, tokens_per_expert * p.routing.experts);
+  const int most_pairs = std::max(kMaxSelfRoutedPairs, kPairsPerExpert * p.routing.experts);
   return p.pairs <= std::min(most_pairs, kMaxDirectPairs) && p.hidden <= kMaxSize &&
          p.intermediate <= kMaxSize;
 }
 
 void run(const Params& p, Context& context) {
-  const int self_routed_pairs = kMaxSelfRoutedPairs;
   with_dtype(p, [&]<class T>() {
-    p.pairs <= self_routed_pairs ? run_with<T, kSelfRoutedGroups>(p, context)
-                                 : run_with<T, kPlannedGroups>(p, context);
+    p.pairs <= kMaxSelfRoutedPairs ? run_with<T, kSelfRoutedGroups>(p, context)
+                                   : run_with<T, kPlannedGroups>(p, context);
   });
 }
 

@@ -1,7 +1,7 @@
-// The sorted path's GEMMs with wgmma. One warp draws tasks and fills a ring of stages with bulk
-// copies. Each warp of two warpgroups decodes one strip into registers, as the A operand, while the
-// wgmma of the block before is still running; the batch is the B operand, straight from shared
-// memory. The main loop is compiled for each batch width.
+// The sorted path's GEMMs with wgmma. One warp draws tasks and fills a ring of stages with tensor
+// and bulk copies. Each warp of two warpgroups decodes one strip into registers, as the A operand,
+// while the wgmma of the block before is still running; the batch is the B operand, straight from
+// shared memory. The main loop is compiled for each batch width.
 #include "common/launch.cuh"
 #include "common/ptx_sm90_producer.cuh"
 #include "common/ptx_sm90a.cuh"
@@ -206,8 +206,7 @@ TensorMap map_weights(const Weights& weights, int experts) {
 }
 
 void run(const Params& p, Context& context) {
-  const int direct_tokens_per_expert = 12;
-  if (direct::suits(p, direct_tokens_per_expert)) return direct::run(p, context);
+  if (direct::suits(p)) return direct::run(p, context);
   const Work work = sort(p, kBatchUnits, context);
   const WeightMaps maps = {map_weights(p.gate_up, p.routing.experts),
                            map_weights(p.down, p.routing.experts)};
