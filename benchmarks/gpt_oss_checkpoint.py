@@ -1,5 +1,6 @@
 """Random gpt-oss checkpoints, with the released ones' tensor names, shapes and dtypes."""
 
+import argparse
 import json
 import math
 from concurrent.futures import ThreadPoolExecutor
@@ -154,3 +155,12 @@ class _RandomWeights:
         return torch.randint(
             low, high, shape, dtype=torch.uint8, device=self.device, generator=self.generator
         )
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Write a toy gpt-oss checkpoint.")
+    parser.add_argument("folder", type=Path)
+    folder = parser.parse_args().folder
+    if folder.is_file() or any(folder.glob("*")):
+        parser.error(f"{folder} is in use; name a new or empty folder")
+    write_checkpoint(folder, TINY)

@@ -3,14 +3,17 @@ import nox
 from archwheel.integrations.vllm import TESTED_RELEASE
 from sessions import PINNED_TORCH, ROOT, install, run_python
 
+# The suite has the oldest. From 5.18 to 5.23, `generate` takes every mask for a tensor.
+_RELEASES = ("transformers==5.23.*", "transformers")
+
 
 @nox.session
 def transformers(session: nox.Session) -> None:
-    """Test the transformers integration on the newest release, or on the one named after `--`."""
-    wanted = f"transformers=={session.posargs[0]}" if session.posargs else "transformers"
-    tools = ("accelerate", "pytest>=9", PINNED_TORCH)
-    install(session, "--upgrade", wanted, *tools)
-    run_python(session, "-m", "pytest", "tests/integrations")
+    """Test on a middle and the newest transformers, or on the versions named after `--`."""
+    install(session, "accelerate", "pytest>=9", PINNED_TORCH)
+    for release in [f"transformers=={version}" for version in session.posargs] or _RELEASES:
+        install(session, "--upgrade", release)
+        run_python(session, "-m", "pytest", "tests/integrations")
 
 
 @nox.session

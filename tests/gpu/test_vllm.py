@@ -18,6 +18,7 @@ SIZES = {
 MODES = {
     "eager": {"enforce_eager": True},
     "graphs": {"compilation_config": {"mode": 0, "cudagraph_mode": "FULL_DECODE_ONLY", **SIZES}},
+    "piecewise": {"compilation_config": {"backend": "eager", **SIZES}},
     "compiled": {"compilation_config": SIZES},
 }
 
@@ -27,9 +28,13 @@ MODES = {
     [
         ("eager", "LBNHC", 16),
         ("compiled", "LBNHC", 16),
+        ("piecewise", "LBNHC", 64),
+        ("graphs", "LBNHC", 16),
         ("graphs", "LBHNC", 64),
         ("graphs", "BLHNC", 16),
         ("graphs", "BLNHC", 64),
+        ("graphs", "LHBNC", 16),
+        ("graphs", "BHLNC", 64),
     ],
 )
 def test_the_engine_generates_what_stock_transformers_does(tmp_path, mode, layout, page_size):

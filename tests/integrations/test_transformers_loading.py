@@ -7,7 +7,8 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
-from transformers import AutoModel, AutoModelForCausalLM, LlamaConfig, Mxfp4Config
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, LlamaConfig, Mxfp4Config
+from transformers.distributed import DistributedConfig
 
 from archwheel.errors import InputError, ToolchainError
 from archwheel.integrations import transformers as integration
@@ -139,6 +140,19 @@ def test_another_model_cannot_use_the_attention(enabled):
     )
     with pytest.raises(InputError, match="LlamaAttention has no sinks"):
         AutoModel.from_config(config, attn_implementation="archwheel")(TOKENS)
+
+
+def test_another_mxfp4_model_is_refused(tmp_path):
+    LlamaConfig(quantization_config={"quant_method": "mxfp4"}).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match=r"runs gpt-oss, not llama.*disable\(\)"):
+        load_ours(tmp_path)
+
+
+def test_transformers_own_parallelism_is_refused(checkpoint):
+    config = AutoConfig.from_pretrained(checkpoint)
+    config.distributed_config = DistributedConfig(tp_size=2)
+    with pytest.raises(InputError, match="tensor or expert parallelism"):
+        load_ours(checkpoint, config=config)
 
 
 def test_an_old_transformers_is_refused(pretend_installed):

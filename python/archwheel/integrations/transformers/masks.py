@@ -26,6 +26,10 @@ class VisibleKeys(NamedTuple):
     token_table: torch.Tensor | None
     slots: int
 
+    def contiguous(self) -> "VisibleKeys":
+        """`generate` calls this on every mask in transformers 5.18 to 5.23."""
+        return self
+
 
 def describe_visible_keys(
     *,

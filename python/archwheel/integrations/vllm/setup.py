@@ -60,7 +60,10 @@ class _GptOssOnArchwheel(GptOssForCausalLMConfig):
         # Part of the compile cache's key: vLLM's own experts pad the hidden size, and ours do not.
         if isinstance(extra := vllm_config.additional_config, dict):
             vllm_config.additional_config = {**extra, "archwheel": parts}
-        _log.info("archwheel serves gpt-oss's %s.", " and ".join(parts) or "layers nowhere")
+        if parts:
+            _log.info("archwheel serves gpt-oss's %s.", " and ".join(parts))
+        else:
+            _log.warning("archwheel is idle: the experts are not MXFP4, and attention is vLLM's.")
 
 
 def _unsupported_by_attention(config: VllmConfig) -> list[str]:
