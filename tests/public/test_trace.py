@@ -13,7 +13,8 @@ from archwheel.binary.trace import link_libraries, trace_library
 
 BOTH_CPUS = ["vllm==0.17.0", "vllm==0.35.0", "sglang-kernel==0.4.10", "torchvision==0.29.1"]
 WHEELS = [(name, cpu) for name in BOTH_CPUS for cpu in ("x86_64", "aarch64")]
-WHEELS += [("xformers==0.0.27.post2", "x86_64"), ("xformers==0.0.32.post2", "x86_64")]
+# 0.0.22 is for CUDA 11. It and 0.0.27 have the old C++ string ABI.
+WHEELS += [(f"xformers=={each}", "x86_64") for each in ("0.0.22", "0.0.27.post2", "0.0.32.post2")]
 # DeepGEMM ships no kernels: it compiles them on first use.
 JUST_IN_TIME = "deep_gemm::"
 SCHEMA = re.compile(rb"(?<=\0)(?:\w+::)?([A-Za-z_]\w*(?:\.\w+)?)\([^\0]*\) *-> *[^\0]+(?=\0)")
@@ -38,6 +39,7 @@ OWN_KERNELS = {
         "torchvision::_roi_align_backward": "roi_align_backward_kernel",
         "torchvision::ps_roi_pool": "ps_roi_pool_forward_kernel",
     },
+    "xformers==0.0.22": {"xformers::_cutlass_rand_uniform": "rand_uniform_kernel"},
     "xformers==0.0.27.post2": {"xformers::_cutlass_rand_uniform": "rand_uniform_kernel"},
     "xformers==0.0.32.post2": {"xformers::sparse24_apply": "sparse24_apply_kernel"},
 }
@@ -117,3 +119,10 @@ def test_the_two_processors_agree(public_wheel, requirement):
 def test_kernels_compiled_on_first_use_are_unknown_and_not_absent(public_wheel):
     ops = {op.name: op for op in ops_of(public_wheel("vllm==0.35.0"))}
     assert "at run time" in ops["deep_gemm::bf16_gemm_nt"].untraced
+
+
+def test_the_oldest_way_to_register_is_traced(public_wheel):
+    """torch::RegisterOperators, with the old C++ string ABI."""
+    ops = {op.name: op for op in ops_of(public_wheel("torchvision==0.15.2"))}
+    assert ops["image::decode_png"].untraced is None
+    assert ops["torchvision::nms"].kernels

@@ -107,7 +107,7 @@ def _trace(layout: Layout, imports: dict[int, str]) -> LibraryTrace:
 
 def _graph(layout: Layout, texts: list[int], records: Records) -> Graph:
     if layout.file.machine == elf.EM_X86_64:
-        references = x86.scan(layout)
+        references = x86.scan(layout, texts)
     elif layout.file.machine == elf.EM_AARCH64:
         references = arm.scan(layout, texts)
     else:

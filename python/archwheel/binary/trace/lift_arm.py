@@ -115,9 +115,16 @@ def _translate(name: str, text: str, operands: list[str]) -> list[Step] | None:
     if name[:-1] in ("sxt", "uxt"):
         steps, value = _shifted([operands[1], name])
         return [*steps, move(_name(first), value, _size(first))]
-    if name == "csel":
+    if name in ("madd", "msub", "smaddl", "umaddl"):
+        left, right, start = map(_operand, operands[1:])
+        total = Compute(
+            _name(first), "sub" if "sub" in name else "add", start, "value", _size(first)
+        )
+        return [Compute("value", "mul", left, right), total]
+    if name in ("csel", "csinc"):
         condition = _SYNONYMS.get(operands[3], operands[3])
-        return [Select(_name(first), condition, _operand(operands[1]), _operand(operands[2]))]
+        otherwise = Compute("value", "add", _operand(operands[2]), int(name == "csinc"))
+        return [otherwise, Select(_name(first), condition, _operand(operands[1]), "value")]
     if name == "cset":
         return [Select(_name(first), _SYNONYMS.get(operands[1], operands[1]), 1, 0)]
     return [] if _NO_EFFECT.match(name) else _control(name, operands)

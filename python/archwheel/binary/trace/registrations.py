@@ -36,7 +36,8 @@ _FUNCTOR, _ENTRY_POINTS, _FUNCTION_BYTES = 8, (16, 24, 32), 40
 # A functor's own fields come after its vtable and reference counts.
 _FUNCTOR_FIELDS = 16
 _FUNCTOR_BYTES_READ = 1 << 12
-_SCHEMA_BYTES = 120
+# c10::FunctionSchema holds two strings, whose size depends on the C++ ABI.
+_SCHEMA_BYTES, _OLD_ABI_SCHEMA_BYTES = 120, 72
 
 
 @dataclass
@@ -119,6 +120,8 @@ class _Torch:
     def __init__(self, graph: Graph, memory: Memory) -> None:
         self._graph, self._memory = graph, memory
         self._libraries: dict[Value, _Library] = {}
+        has_new_abi = any("__cxx11" in name for name in graph.layout.imports.values())
+        self._schema_bytes = _SCHEMA_BYTES if has_new_abi else _OLD_ABI_SCHEMA_BYTES
         self._notes: dict[str | None, int] = {}
         self._noted: list[str | None] = []
         self.found = Registrations()
@@ -135,7 +138,7 @@ class _Torch:
             _LEGACY_IMPL: self._implement_legacy,
             r"_ZN3c106detail\d+infer\w*Schema": lambda call: self._unknown_result(call, 8),
             r"_ZN3c106detail12infer_schema20make_": lambda c: self._unknown_result(
-                c, _SCHEMA_BYTES
+                c, self._schema_bytes
             ),
         }
 
@@ -183,7 +186,7 @@ class _Torch:
     def _parse_schema(self, call: CallSite) -> Value:
         self._note(call, self._memory.text(self._memory.load(call.arguments_after_result[0])))
         # A schema or a name is a variant, whose index follows.
-        return self._unknown_result(call, _SCHEMA_BYTES + 8 * ("OrName" in call.name))
+        return self._unknown_result(call, self._schema_bytes + 8 * ("OrName" in call.name))
 
     def _define_classic(self, call: CallSite) -> Value:
         self._define(call, self._last_schema(call))
@@ -203,7 +206,7 @@ class _Torch:
         """RegisterOperators::Options holds a schema, then a vector laid out like CppFunction's."""
         schema, options = self._last_schema(call), call.arguments[1]
         self._define(call, schema)
-        fields = range(_SCHEMA_BYTES, _SCHEMA_BYTES + 32, 8)
+        fields = range(self._schema_bytes, self._schema_bytes + 32, 8)
         words = (self._memory.load(options and options + offset) for offset in fields)
         self._consume(call, schema, next(filter(heap_block, words), None))
         return None

@@ -29,6 +29,7 @@ _Visits: TypeAlias = Counter[tuple[int, Value, Value]]
 
 _LONGEST_INSTRUCTION = 15
 _MAX_DEPTH = 64
+_MOST_KEPT_LIFTED = 1 << 15
 # A loop that goes round this often with no progress is taken to have an unknown bound.
 _LONGEST_LOOP, _FORKED = 512, 1 << 30
 # A helper that takes more instructions than this is skipped, as an import would be.
@@ -313,6 +314,8 @@ class Evaluator:
         offset = file.offset_of(address) if holds(self._graph.layout.code, address) else None
         if offset is None:
             return (steps.Trap(),), address
+        if len(self._lifted) > _MOST_KEPT_LIFTED:
+            self._lifted.clear()
         code = file.data[offset : offset + _LONGEST_INSTRUCTION]
         lifted = self._lifted[address] = self._convention.lift(code, address)
         return lifted

@@ -9,17 +9,20 @@ from itertools import pairwise
 import numpy as np
 from iced_x86 import Decoder, MemorySizeExt, Mnemonic, OpKind
 
-from archwheel.binary.trace.layout import IMPORTS, Addresses, Layout
+from archwheel.binary.trace.layout import IMPORTS, Addresses, Layout, within
 from archwheel.binary.trace.scan.references import References, Use, leaves_function, pieces
 
 _CALL, _JUMP, _SHORT_JUMP, _LEA, _LOAD = 0xE8, 0xE9, 0xEB, 0x8D, 0x8B
 _MARGIN = 16
 
 
-def scan(layout: Layout) -> References:
+def scan(layout: Layout, texts: list[int]) -> References:
+    """Of constant data, only `texts` are looked for."""
+    spans = layout.code + layout.plt
+    found = (_scan_piece(layout, bounds) for bounds in pieces(spans, layout.unwind_ranges[0]))
     return References.join(
-        _scan_piece(layout, bounds)
-        for bounds in pieces(layout.code + layout.plt, layout.unwind_ranges[0])
+        each.where(~within(layout.constants, each.targets) | np.isin(each.targets, texts))
+        for each in found
     )
 
 
