@@ -83,6 +83,14 @@ def check(op: str, backend: str, device: torch.device) -> dict[str, Any]:
     return outcome | {"cases": count, "error": worst if count and math.isfinite(worst) else None}
 
 
+def _has_faulted(device: torch.device) -> bool:
+    try:
+        torch.cuda.synchronize(device)
+    except RuntimeError:
+        return True
+    return False
+
+
 def main(index: str, *jobs: str) -> None:
     device = torch.device("cuda", int(index))
     torch.cuda.set_device(device)
@@ -90,8 +98,8 @@ def main(index: str, *jobs: str) -> None:
         op, backend = job.split("=")
         outcome = check(op, backend, device)
         print(f"\n{json.dumps({'job': job} | outcome)}", flush=True)
-        if outcome["status"] == "fail":
-            return  # The next job gets a fresh process, whatever state this one is in.
+        if outcome["status"] == "fail" and _has_faulted(device):
+            return  # The next job gets a fresh process.
 
 
 if __name__ == "__main__":
