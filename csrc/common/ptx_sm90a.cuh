@@ -92,14 +92,13 @@ __device__ inline void claim_registers() {
   asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(Registers));
 }
 
-// The two halves of a barrier among all threads of a cluster. It orders memory accesses.
-__device__ inline void arrive_cluster() { asm volatile("barrier.cluster.arrive;" ::: "memory"); }
-__device__ inline void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
-
-// An arrival that orders nothing, and so does not wait for earlier stores.
+// The two halves of a barrier among all threads of a cluster. The arrival orders no memory access,
+// and so does not wait for earlier stores.
 __device__ inline void arrive_cluster_relaxed() {
   asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
 }
+
+__device__ inline void wait_for_cluster() { asm volatile("barrier.cluster.wait;" ::: "memory"); }
 
 // Writes to the place of `target` in block `rank` of the cluster, which must be running. The bytes
 // count toward that block's `barrier`.

@@ -1,6 +1,7 @@
 // Tensor copies, for SM 9.0 and later.
 #pragma once
 
+#include "common/ptx_memory.cuh"
 #include "common/ptx_sm90.cuh"
 #include "common/tensor_map.h"
 
@@ -36,13 +37,6 @@ __device__ inline void copy_box(uint32_t target, const TensorMap& map, const int
         "l"(&map), "r"(barrier.address()), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3])
         : "memory");
   }
-}
-
-// For data that is read once: L2 gives its lines up first.
-__device__ inline uint64_t read_once_policy() {
-  uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  return policy;
 }
 
 __device__ inline void copy_box(uint32_t target, const TensorMap& map, const int (&at)[3],

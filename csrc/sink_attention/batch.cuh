@@ -109,11 +109,14 @@ struct RowBlock {
   }
 };
 
+__device__ inline const int* table_entry(const Params& p, int sequence, int key) {
+  return p.block_table + sequence * p.table_stride + p.page_size.divide(key);
+}
+
 // The table's entry for a key below the sequence's length. It is clamped only where it is used,
 // by checked_page(), so that the load can stay in flight.
 __device__ inline int load_page(const Params& p, int sequence, int key) {
-  if (p.block_table == nullptr) return sequence;
-  return p.block_table[sequence * p.table_stride + p.page_size.divide(key)];
+  return p.block_table == nullptr ? sequence : *table_entry(p, sequence, key);
 }
 
 __device__ inline int checked_page(const Params& p, int page) {

@@ -37,6 +37,8 @@ struct DecodeShared {
       float sinks_log2[kDecodeRows];
     } result;
   } warps[DecodeShape<D>::kWarps];
+  // Of the keys that will replace each stage.
+  int next_pages[DecodeShape<D>::kWarps][kDecodeStages][kDecodeKeys];
 
   __device__ Partial merged(const Team& team, int row, int quad) const {
     const auto part = [&](int i) {
@@ -76,19 +78,6 @@ struct DecodeGrid {
   }
 };
 
-// A cold entry would stall the warp that needs it for a whole trip to memory.
-__device__ inline void prefetch_page_numbers(const Params& p, const Team& team, int sequence,
-                                             const KeyRange& range) {
-  constexpr int kEntriesPerSector = 8;
-  if (p.block_table == nullptr || range.begin >= range.end) return;
-  const int last = p.page_size.divide(range.end - 1);
-#pragma unroll 1
-  for (int entry = p.page_size.divide(range.begin) + team.thread() * kEntriesPerSector;
-       entry <= last; entry += team.threads() * kEntriesPerSector) {
-    prefetch_l2(p.block_table + sequence * p.table_stride + entry);
-  }
-}
-
 template <class T, int D>
 __device__ inline void load_queries(const Params& p, const RowBlock& block,
                                     uint32_t (&queries)[D / 16][4]) {
@@ -120,28 +109,28 @@ __device__ inline void decode_keys(const Params& p, const Team& team, const RowB
   float sink_log2;
 
   if (begin < range.end) {
-    const KeyCopier<T, D, kDecodeKeys> copier(p, block, range.end);
-    int pages[kDecodeStages + 1];
+    const KeyCopier<T, D, kDecodeKeys, /*ReadOnce=*/true> copier(p, block, range.end);
+    int pages[kDecodeStages];
 #pragma unroll
-    for (int i = 0; i <= kDecodeStages; ++i) pages[i] = copier.look_up(begin + i * stride);
+    for (int i = 0; i < kDecodeStages; ++i) pages[i] = copier.look_up(begin + i * stride);
     uint32_t queries[1][D / 16][4];
     load_queries<T, D>(p, block, queries[0]);
+    sink_log2 = load_sink();
     const auto fetch = [&](int key, int page, int stage) {
+      const int next_key = key + kDecodeStages * stride;
       if (key < range.end) copier.copy(key, page, mine.ring[stage], 0);
+      if (next_key < range.end) copier.start_look_up(next_key, shared.next_pages[warp][stage]);
       commit_copies();
     };
 #pragma unroll
     for (int i = 0; i < kDecodeStages; ++i) fetch(begin + i * stride, pages[i], i);
-    sink_log2 = load_sink();
-    if (range.end - range.begin > (kDecodeStages + 1) * stride)
-      prefetch_page_numbers(p, team, block.sequence.index, range);
 
-    int page = pages[kDecodeStages];
     int stage = 0;
 #pragma unroll 1
     for (int key = begin; key < range.end; key += stride) {
       wait_for_copies<kDecodeStages - 1>();
       __syncwarp();
+      const int page = copier.finish_look_up(shared.next_pages[warp][stage]);
       float scores[1][kDecodeKeys / 8][4];
       multiply_keys<T>(queries, mine.ring[stage].k, scores);
       // Ranges end on whole turns, or where the last row's keys do, so this also hides the zeros.
@@ -160,7 +149,7 @@ __device__ inline void decode_keys(const Params& p, const Team& team, const RowB
       multiply_values<T>(weights, mine.ring[stage].v, softmax);
       __syncwarp();
       fetch(key + kDecodeStages * stride, page, stage);
-      page = copier.look_up(key + (kDecodeStages + 1) * stride);
+
       stage = stage + 1 == kDecodeStages ? 0 : stage + 1;
     }
   } else {

@@ -80,7 +80,7 @@ struct Partial {
   // Merges part(first), part(first + step) and so on, up to `end`.
   template <class Part>
   __device__ static Partial merge_range(int first, int end, int step, Part part) {
-    constexpr int kAtOnce = 4;
+    constexpr int kAtOnce = 6;
     Partial all;
 #pragma unroll 1
     for (; first < end; first += kAtOnce * step) {

@@ -12,9 +12,9 @@ struct Routing {
   int decode_tokens;  // 0: no decode launch
   bool prefills;
 
-  Routing(const Params& p) {
+  explicit Routing(const Params& p) {
+    // Decode reads the keys again for each 16 rows; past two, prefill is quicker.
     constexpr int kShortRows = 2 * kDecodeRows;
-
     const int64_t longest_rows = int64_t{p.max_seqlen_q} * p.group.value;
     if (p.batch > 0 && (p.max_seqlen_q <= 1 || longest_rows <= kShortRows)) {
       decode_tokens = std::max(p.max_seqlen_q, 1);

@@ -1,5 +1,5 @@
 // Decode in one launch, or in two where a sequence may be long enough to split (split_plan.cuh):
-// the second then merges the pieces, a block per row.
+// the second then merges the pieces.
 #include "common/launch.cuh"
 #include "sink_attention/split_plan.cuh"
 
@@ -35,10 +35,9 @@ __device__ PartialRow<D>* slot_rows(const DecodeGrid& grid, const SplitPlan& pla
 }
 
 template <class T, int D>
-__global__ __launch_bounds__(DecodeShape<D>::kThreads,
-                             2) void decode_kernel(const __grid_constant__ Params p,
-                                                   const DecodeGrid grid, const Teams teams,
-                                                   const SplitPlan plan) {
+__global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
+    decode_kernel(const __grid_constant__ Params p, const DecodeGrid grid, const Teams teams,
+                  const SplitPlan plan) {
   extern __shared__ uint4 memory[];
   auto& shared = *reinterpret_cast<SplitDecodeShared<D>*>(memory);
   const int index = teams.blocks.divide(blockIdx.x);
@@ -71,106 +70,124 @@ __global__ __launch_bounds__(DecodeShape<D>::kThreads,
   padding.clear<D>(p);
 }
 
-// Row `row` of a split sequence. Each group of threads takes some of the pieces.
-template <class T, int D>
-__device__ void merge_row(const Params& p, const DecodeGrid& grid, const SplitPlan& plan,
-                          const SplitSequence& split, int kv_head, int row,
-                          MergeShared<D>& shared) {
-  constexpr int kGroups = MergeShared<D>::kGroups;
-  const int group = threadIdx.x / PartialRow<D>::kQuads;
-  const int quad = threadIdx.x % PartialRow<D>::kQuads;
-  const RowBlock block =
-      RowBlock::of(p, {.first_token = split.first_token, .tokens = split.tokens}, kv_head, row, 1);
-  const int column = row / kDecodeRows * p.kv_heads + kv_head;
-  const float sink_log2 = load_sink_log2(p, block.head(p, 0));
-  Partial::merge_range(group, split.splits, kGroups, [&](int piece) {
-    const auto* rows = slot_rows<D>(grid, plan, split.first_slot + piece, column);
-    return Partial::load(rows[row % kDecodeRows], quad);
-  }).store(shared.groups[group], quad);
-  __syncthreads();
-  if (group == 0) {
-    Partial::merge<kGroups>([&](int i) {
-      return Partial::load(shared.groups[i], quad);
-    }).finish(sink_log2, block.address<T>(p, p.out, 0), quad);
-  }
-  __syncthreads();
-}
-
-// The grid is (rows of a sequence times KV heads, some of the split sequences).
+// The grid is (blocks for the rows of one sequence, some of the split sequences). Each row gets
+// 2^`sharing` groups of threads, which share out its pieces.
 template <class T, int D>
 __global__ __launch_bounds__(kMergeThreads) void merge_kernel(const __grid_constant__ Params p,
                                                               const DecodeGrid grid,
-                                                              const SplitPlan plan) {
+                                                              const SplitPlan plan,
+                                                              const int sharing) {
+  constexpr int kGroups = MergeShared<D>::kGroups;
   extern __shared__ uint4 memory[];
-  const int row = grid.kv_heads.divide(blockIdx.x);
-  allow_next_kernel();
+  auto& shared = *reinterpret_cast<MergeShared<D>*>(memory);
+  const int group = threadIdx.x / PartialRow<D>::kQuads;
+  const int quad = threadIdx.x % PartialRow<D>::kQuads;
+  const int sharers = 1 << sharing;
+  const int member = group & (sharers - 1);
+  const int row_and_head = (blockIdx.x * kGroups + group) >> sharing;
+  const int row = grid.kv_heads.divide(row_and_head);
+  const int kv_head = row_and_head - row * p.kv_heads;
+  const int column = row / kDecodeRows * p.kv_heads + kv_head;
+  // No allow_next_kernel(): blocks that start beside these get piled unevenly on the SMs.
   wait_for_previous_kernel();
+  const float sink_log2 = load_sink_log2(p, RowBlock{.kv_head = kv_head}.head(p, row));
 #pragma unroll 1
   for (int i = blockIdx.y; i < plan.max_split_sequences; i += gridDim.y) {
     const SplitSequence split = plan.sequences[i];
     if (split.tokens == 0) return;
-    if (row >= split.tokens * p.group.value) continue;
-    merge_row<T>(p, grid, plan, split, blockIdx.x - row * p.kv_heads, row,
-                 *reinterpret_cast<MergeShared<D>*>(memory));
+    const RowBlock block = RowBlock::of(
+        p, {.first_token = split.first_token, .tokens = split.tokens}, kv_head, row, 1);
+    Partial partial =
+        Partial::merge_range(member, block.rows > 0 ? split.splits : 0, sharers, [&](int piece) {
+          const auto* rows = slot_rows<D>(grid, plan, split.first_slot + piece, column);
+          return Partial::load(rows[row % kDecodeRows], quad);
+        });
+    if (sharers > 1) {
+      partial.store(shared.groups[group], quad);
+      __syncthreads();
+      partial = Partial::merge<kGroups>([&](int other) {
+        return member == 0 && other < sharers ? Partial::load(shared.groups[group + other], quad)
+                                              : Partial{};
+      });
+      __syncthreads();
+    }
+    if (member == 0 && block.rows > 0) {
+      partial.finish(sink_log2, block.address<T>(p, p.out, 0), quad);
+    }
   }
 }
 
+// In few blocks, since often nothing was split and the launch only has to end soon.
+template <class T, int D>
+void merge(const Params& p, const DecodeGrid& grid, const SplitPlan& plan, Context& context) {
+  constexpr int kGroups = MergeShared<D>::kGroups;
+  constexpr int kMergeBlocksPerSm = 4;
+  const int rows = grid.decode_tokens * p.group.value * p.kv_heads;
+  const int most_blocks = kMergeBlocksPerSm * context.device().multiprocessors;
+  const unsigned groups_per_row = most_blocks * kGroups / rows / plan.max_split_sequences;
+  const int sharing = std::bit_width(std::clamp<unsigned>(groups_per_row, 1, kGroups)) - 1;
+  const int row_blocks = ceil_div(rows << sharing, kGroups);
+  const int sequences = std::clamp(most_blocks / row_blocks, 1, plan.max_split_sequences);
+  launch<merge_kernel<T, D>, sizeof(MergeShared<D>)>(
+      context, {.grid = dim3(row_blocks, sequences), .block = kMergeThreads}, p, grid, plan,
+      sharing);
+}
+
+// As many as leave about two waves of blocks, so that faster SMs can still take more of them.
 template <int D>
-Teams form_teams(const Params& p, const DecodeGrid& grid, const Device& device) {
-  constexpr int kMinBlocksPercent = 180;
-  constexpr int kMaxTeams = DecodeShape<D>::kWarps;
-  int count = 1;
-  while (count < kMaxTeams && grid.width.value % (2 * count) == 0 &&
-         int64_t{p.batch} * grid.width.value / (2 * count) * 100 >=
-             device.multiprocessors * kMinBlocksPercent) {
-    count *= 2;
-  }
+Teams form_teams(const Params& p, const DecodeGrid& grid, int wave) {
+  constexpr int kMinWavePercent = 180;
+  const auto leaves_enough = [&](int count) {
+    return grid.width.value % count == 0 &&
+           int64_t{p.batch} * grid.width.value / count * 100 >= wave * kMinWavePercent;
+  };
+  int count = DecodeShape<D>::kWarps;
+  while (count > 1 && !leaves_enough(count)) count /= 2;
   return {Divisor(DecodeShape<D>::kWarps / count), Divisor(grid.width.value / count), count};
 }
 
 template <int D>
-SplitPlan plan_splits(const Params& p, const DecodeGrid& grid, const Teams& teams,
+SplitPlan plan_splits(const Params& p, const DecodeGrid& grid, const Teams& teams, int wave,
                       Context& context) {
   // Below this a piece costs more to start and to merge than it saves.
   constexpr int kMinShare = 256;
-  // A grid of several waves needs pieces short enough that the last wave ends evenly.
-  constexpr int kManyWaves = 4;
-  const Device& device = context.device();
-
-  const int resident_blocks =
-      device.multiprocessors * (device.max_shared_bytes / sizeof(SplitDecodeShared<D>));
-  const int slots_per_wave = resident_blocks / teams.blocks.value;
-  const int waves = p.batch > slots_per_wave ? kManyWaves : 1;
-  const int min_share = kMinShare * waves;
+  // Blocks that come in several waves can be longer, but must end their last wave evenly.
+  constexpr int kMinShareOfWaves = 1024;
+  const int multiprocessors = context.device().multiprocessors;
+  const int64_t unsplit_blocks = int64_t{p.batch} * teams.blocks.value;
+  const int min_share = unsplit_blocks > wave ? kMinShareOfWaves : kMinShare;
+  const int blocks = unsplit_blocks > wave ? 2 * wave : wave;
+  // Where an SM holds two blocks, one that has it to itself gets through more than its share.
+  const int min_shares_to_split =
+      unsplit_blocks <= multiprocessors && wave > multiprocessors ? 3 : 2;
   const int max_splits = p.max_visible_keys() / min_share;
-  const int slots = std::min<int64_t>(waves * resident_blocks / teams.blocks.value,
-                                      int64_t{p.batch} * max_splits);
-  if (max_splits < 2 || slots < 2) return {};
+  const int slots = std::min<int64_t>(blocks / teams.blocks.value, int64_t{p.batch} * max_splits);
+  if (max_splits < min_shares_to_split || slots < 2) return {};
 
   const int max_split_sequences = std::min(p.batch, slots / 2);
   const size_t partial_bytes = sizeof(PartialRow<D>) * kDecodeRows * grid.width.value * slots;
   auto* scratch = static_cast<char*>(
       context.scratch(partial_bytes + max_split_sequences * sizeof(SplitSequence)));
-  return {slots, min_share, max_split_sequences,
-          reinterpret_cast<SplitSequence*>(scratch + partial_bytes), scratch};
+  return {slots,
+          min_share,
+          min_shares_to_split,
+          max_split_sequences,
+          reinterpret_cast<SplitSequence*>(scratch + partial_bytes),
+          scratch};
 }
 
 void decode(const Params& p, int decode_tokens, Context& context) {
   const DecodeGrid grid(p, decode_tokens);
   with_head_type(p, [&]<class T, int D>() {
-    const Teams teams = form_teams<D>(p, grid, context.device());
-    const SplitPlan plan = plan_splits<D>(p, grid, teams, context);
+    const Device& device = context.device();
+    const int wave =
+        device.multiprocessors * (device.max_shared_bytes / sizeof(SplitDecodeShared<D>));
+    const Teams teams = form_teams<D>(p, grid, wave);
+    const SplitPlan plan = plan_splits<D>(p, grid, teams, wave, context);
     const unsigned blocks = static_cast<unsigned>(plan.slots + p.batch) * teams.blocks.value;
     launch<decode_kernel<T, D>, sizeof(SplitDecodeShared<D>)>(
         context, {.grid = blocks, .block = DecodeShape<D>::kThreads}, p, grid, teams, plan);
-    if (plan.slots == 0) return;
-    // One wave at most, since often nothing was split and the launch only has to end soon.
-    constexpr int kMergeBlocksPerSm = 8;
-    const int rows = decode_tokens * p.group.value * p.kv_heads;
-    const int sequences = std::clamp(kMergeBlocksPerSm * context.device().multiprocessors / rows, 1,
-                                     plan.max_split_sequences);
-    launch<merge_kernel<T, D>, sizeof(MergeShared<D>)>(
-        context, {.grid = dim3(rows, sequences), .block = kMergeThreads}, p, grid, plan);
+    if (plan.slots > 0) merge<T, D>(p, grid, plan, context);
   });
 }
 

@@ -55,7 +55,7 @@ __device__ void prefill_block(const Params& p, const PrefillGrid& grid, const Pr
   for (auto& group : softmax) group.reset();
 
   if (begin < end) {
-    const KeyCopier<T, D, Shape::kWarpKeys> copier(p, block, end);
+    const KeyCopier<T, D, Shape::kWarpKeys, /*ReadOnce=*/false> copier(p, block, end);
     const int first_copied = warp * Shape::kWarpKeys;
     int page = copier.look_up(begin + first_copied);
     const auto fetch = [&](int key, int stage) {

@@ -17,9 +17,8 @@ struct ClusterShared {
 
 // The grid is (splits, DecodeGrid::width, sequences). `splits` is a power of two.
 template <class T, int D>
-__global__ __launch_bounds__(DecodeShape<D>::kThreads,
-                             2) void cluster_decode_kernel(const __grid_constant__ Params p,
-                                                           const DecodeGrid grid) {
+__global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
+    cluster_decode_kernel(const __grid_constant__ Params p, const DecodeGrid grid) {
   extern __shared__ uint4 memory[];
   auto& shared = *reinterpret_cast<ClusterShared<D>*>(memory);
   const int split = blockIdx.x;
@@ -52,8 +51,9 @@ __global__ __launch_bounds__(DecodeShape<D>::kThreads,
     }
   });
   if (threadIdx.x == 0 && split < block.rows) {
-    const int letters = (block.rows - split + splits - 1) & -splits;
-    shared.delivered.arrive_expecting(letters * (D + 2) * sizeof(float));
+    // Each of the rows that this block finishes comes from every block.
+    const int partials = (block.rows - split + splits - 1) & -splits;
+    shared.delivered.arrive_expecting(partials * (D + 2) * sizeof(float));
   }
   const int64_t index = (blockIdx.z * gridDim.y + blockIdx.y) * splits + split;
   padding.clear<D>(p, index * DecodeShape<D>::kWarps + threadIdx.x / kWarpSize,
@@ -79,9 +79,10 @@ void decode(const Params& p, int decode_tokens, Context& context) {
   const int keys = p.max_visible_keys();
   const unsigned splits = std::bit_floor<unsigned>(
       std::min<int64_t>({kMaxCluster, keys / kMinSplitKeys, multiprocessors / unsplit_blocks}));
-  if (splits < 2 || (keys / splits > kMaxSplitKeys &&
-                     splits * grid.width.value * kSmsPerBusyBlock < multiprocessors))
+  const bool suits_any_length = splits * grid.width.value * kSmsPerBusyBlock >= multiprocessors;
+  if (splits < 2 || (keys / splits > kMaxSplitKeys && !suits_any_length)) {
     return sm80::decode(p, decode_tokens, context);
+  }
   with_head_type(p, [&]<class T, int D>() {
     launch<cluster_decode_kernel<T, D>, sizeof(ClusterShared<D>)>(
         context,

@@ -7,7 +7,7 @@ namespace archwheel::sink_attention {
 
 // Copies `Keys` keys and their values at a time. Each of lanes 0 to 15 finds one row of K, each of
 // the others one row of V, and they pass the addresses round: any page size costs one division.
-template <class T, int D, int Keys>
+template <class T, int D, int Keys, bool ReadOnce>
 class KeyCopier {
  public:
   // Keys from `end` on are not read, and arrive as zeros. `end` must be positive.
@@ -25,16 +25,27 @@ class KeyCopier {
     return load_page(p_, sequence_, lane_key(first_key));
   }
 
-  __device__ const T* lane_source(int first_key, int page) const {
-    return head_ + checked_page(p_, page) * page_stride_ +
-           slot_in_page(p_, lane_key(first_key)) * token_stride_;
+  // The same through shared memory, as part of the current group of copies. An ordinary load would
+  // queue behind those copies, and waiting for it would drain them all.
+  __device__ void start_look_up(int first_key, int (&pages)[Keys]) const {
+    if (p_.block_table != nullptr && lane_index() < Keys) {
+      copy_word_async(shared_address(&pages[lane_index()]),
+                      table_entry(p_, sequence_, lane_key(first_key)));
+    }
+  }
+
+  __device__ int finish_look_up(const int (&pages)[Keys]) const {
+    return p_.block_table == nullptr ? sequence_ : pages[lane_index() % Keys];
   }
 
   template <int TileKeys>
   __device__ void copy(int first_key, int page, KeyValueTile<TileKeys, D>& target,
                        int first_row) const {
     constexpr int kChunks = D / kChunkElements;
-    const auto source = reinterpret_cast<uintptr_t>(lane_source(first_key, page));
+    constexpr auto copy_chunk = ReadOnce ? copy_async_once : copy_async;
+    const auto source =
+        reinterpret_cast<uintptr_t>(head_ + checked_page(p_, page) * page_stride_ +
+                                    slot_in_page(p_, lane_key(first_key)) * token_stride_);
     const int chunk = lane_index() % kChunks;
     const auto source_of = [&](int lane) {
       return reinterpret_cast<const uint4*>(__shfl_sync(kAllLanes, source, lane)) + chunk;
@@ -43,8 +54,8 @@ class KeyCopier {
     for (int step = 0; step < Keys; step += kWarpSize / kChunks) {
       const int row = step + lane_index() / kChunks;
       const bool valid = first_key + row < end_;
-      copy_async(target.k.address(first_row + row, chunk), source_of(row), valid);
-      copy_async(target.v.address(first_row + row, chunk), source_of(kFirstValueLane + row), valid);
+      copy_chunk(target.k.address(first_row + row, chunk), source_of(row), valid);
+      copy_chunk(target.v.address(first_row + row, chunk), source_of(kFirstValueLane + row), valid);
     }
   }
 

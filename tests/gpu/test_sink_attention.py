@@ -125,6 +125,14 @@ def test_more_sequences_than_threads(backend, queries):
     check(attention_inputs(lengths, heads=16, kv_heads=2), backend)
 
 
+@pytest.mark.parametrize("sequences", [70, 130, 300, 520])
+@every_head_dim
+def test_batches_whose_blocks_serve_several_kv_heads(backend, sequences, head_dim):
+    lengths = [(1, 1 + i % 90) for i in range(sequences)]
+    lengths[3], lengths[-1] = (2, 9000), (1, 2500)
+    check(attention_inputs(lengths, head_dim=head_dim), backend)
+
+
 def test_more_row_blocks_than_one_pass_of_the_schedule(backend):
     check(
         attention_inputs([(9000, 9000), (6000, 6100)], heads=128, kv_heads=16, window=40), backend
@@ -324,8 +332,10 @@ def test_small_batches(backend, head_dim, dtype):
 
 @pytest.mark.sanitizer
 def test_many_short_sequences(backend):
-    """A persistent block goes round its buffers more than once."""
+    # A persistent block goes round its buffers more than once.
     check(attention_inputs([(5, 9)] * 80, window=128), backend)
+    # Teams of warps share a block.
+    check(attention_inputs([(1, 40)] * 130), backend)
 
 
 def test_the_small_batches_reach_every_kernel(backend):
