@@ -140,8 +140,8 @@ struct QuadTerms {
   }
 };
 
-// A strip's exponents and biases, a row to a lane. They stay raw until the end of the main loop, so
-// that nothing waits for their loads.
+// A strip's exponents and biases, a row to a lane. They stay raw until they are used, so that a
+// main loop can run while they load.
 class StripTerms {
  public:
   __device__ StripTerms(const Weights& weights, int expert, int strip) {

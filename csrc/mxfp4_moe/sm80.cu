@@ -127,14 +127,15 @@ __global__ __launch_bounds__(kThreads,
     if (task.units == 0) return;
     const Weights& weights = task.weights(p);
     const int strip = task.first_strip + warp * kWarpStrips;
-    const StripTerms terms[kWarpStrips] = {
-        {weights, task.expert, min(strip, weights.strips - 1)},
-        {weights, task.expert, min(strip + 1, weights.strips - 1)}};
     Loader loader(p, work, task);
     WarpSums sums = {};
     with_units<kBatchUnits>(task.units, [&]<int Units>() {
       multiply<T, Units>(sums, loader, shared, weights.blocks, warp, strip < weights.strips);
     });
+    // Loaded only now, because SM 10.0 and later have no registers to spare in the main loop.
+    const StripTerms terms[kWarpStrips] = {
+        {weights, task.expert, min(strip, weights.strips - 1)},
+        {weights, task.expert, min(strip + 1, weights.strips - 1)}};
 #pragma unroll
     for (int i = 0; i < kWarpStrips; ++i) {
       if (strip + i < weights.strips) store_strip<T>(p, work, task, strip + i, terms[i], sums[i]);

@@ -124,6 +124,7 @@ __device__ inline void store_strip(const Params& p, const Work& work, const Shar
   }
 }
 
+// The block's task, from its weights to its stored results. Ends with a barrier.
 template <class T, int Groups>
 __device__ inline void project(const Params& p, const Work& work, Shared<Groups>& shared) {
   const auto& [choices, task, batch] = shared.assignment;
@@ -151,12 +152,11 @@ __device__ inline void project(const Params& p, const Work& work, Shared<Groups>
         is_down ? work.activations + pair * p.intermediate : token_row(p, pair / p.routing.top_k);
     rows[group] = reinterpret_cast<const uint4*>(row) + first_block * kBlockVectors + lane % 4;
   }
-  if (threadIdx.x == 0) work.progress.wait_until_cleared();
-  if (is_down) {
-    if (threadIdx.x == 0)
-      work.progress.wait_for_gate_up(task.batch_index, work.splits.gate_up.slices);
-    __syncthreads();
+  if (threadIdx.x == 0) {
+    work.progress.wait_until_cleared();
+    if (is_down) work.progress.wait_for_gate_up(task.batch_index, work.splits.gate_up.slices);
   }
+  if (is_down) __syncthreads();
   StripSums<Groups> sums = {};
   multiply<T>(sums, stream, rows, blocks, ceil_div(warp_uniform(batch.size), kGroupTokens));
 
@@ -231,11 +231,12 @@ __global__ __launch_bounds__(kThreads,
 
   if (!task.is_down) {
     if (threadIdx.x == 0) work.progress.finish_gate_up(task.batch_index);
-  } else if (__syncthreads_or(threadIdx.x == 0 &&
-                              work.progress.finish_down(task.slice, task.batch_count))) {
-    if (threadIdx.x == kLastWarp * kWarpSize) work.progress.end_slice();
-    combine<T>(p, work, task.slice, kSelfRouted ? assignment.choices : work.plan.choices);
+    return;
   }
+  const bool is_last = threadIdx.x == 0 && work.progress.finish_down(task.slice, task.batch_count);
+  if (!__syncthreads_or(is_last)) return;
+  if (threadIdx.x == kLastWarp * kWarpSize) work.progress.end_slice();
+  combine<T>(p, work, task.slice, kSelfRouted ? assignment.choices : work.plan.choices);
 }
 
 // Long parts waste the least on starting and ending, so K is split only to fill the GPU.

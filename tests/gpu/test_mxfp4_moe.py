@@ -17,20 +17,31 @@ dtypes = pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=[
 
 
 def pack(checkpoint, **shard):
-    return ops.Mxfp4Experts.from_checkpoint(*checkpoint, **shard)
+    return ops.Mxfp4Experts.from_checkpoint(*checkpoint, **shard).to("cuda")
+
+
+def small_checkpoint(count=EXPERTS, hidden=HIDDEN, intermediate=INTERMEDIATE):
+    """Small layers are packed and checked on the CPU, which is quicker under a sanitizer."""
+    return random_checkpoint(count, hidden, intermediate, device="cpu")
 
 
 @cache
 def small_experts():
-    return pack(random_checkpoint(EXPERTS, HIDDEN, INTERMEDIATE))
+    return pack(small_checkpoint())
 
 
 def run(inputs, backend):
     return ops.mxfp4_moe(**inputs, out=torch.full_like(inputs["x"], math.nan), backend=backend)
 
 
+def reference(inputs):
+    if inputs["experts"].nbytes < 32 << 20:
+        inputs = {key: v.to("cpu") if hasattr(v, "to") else v for key, v in inputs.items()}
+    return ops.reference.mxfp4_moe(**inputs).cpu()
+
+
 def check(inputs, backend):
-    assert_close(run(inputs, backend), ops.reference.mxfp4_moe(**inputs))
+    assert_close(run(inputs, backend).cpu(), reference(inputs))
 
 
 @pytest.mark.sanitizer
@@ -60,14 +71,14 @@ def test_gpt_oss_sizes(count, token_counts, dtype, backend):
     [(1, 32, 32, 1), (3, 64, 1056, 3), (7, 1120, 32, 2), (40, 96, 96, 32), (200, 224, 64, 6)],
 )
 def test_awkward_sizes(count, hidden, intermediate, top_k, backend):
-    experts = pack(random_checkpoint(count, hidden, intermediate))
+    experts = pack(small_checkpoint(count, hidden, intermediate))
     for tokens in (1, 5, 9, 33, 170, 2100):
         check(moe_inputs(tokens, experts, top_k=top_k), backend)
 
 
 def test_the_most_experts(backend):
-    experts = pack(random_checkpoint(1024, 32, 32))
-    for tokens in (2, 128, 129):
+    experts = pack(small_checkpoint(1024, 32, 32))
+    for tokens in (2, 20, 129):
         check(moe_inputs(tokens, experts, top_k=8), backend)
 
 
@@ -97,7 +108,7 @@ def test_tied_logits_go_to_the_lower_id(tokens, backend):
 @routes
 @pytest.mark.parametrize("other", [torch.float32, torch.float16])
 def test_scores_and_biases_have_their_own_dtypes_and_strides(tokens, other, backend):
-    checkpoint = random_checkpoint(EXPERTS, HIDDEN, INTERMEDIATE)
+    checkpoint = small_checkpoint()
     experts = pack([t.to(other) if t.is_floating_point() else t for t in checkpoint])
     for given_routing in (False, True):
         inputs = moe_inputs(tokens, experts, given_routing=given_routing)
@@ -150,7 +161,10 @@ def test_results_repeat_whatever_the_scratch_memory_held(tokens, backend):
     inputs = moe_inputs(tokens, small_experts())
     first = run(inputs, backend)
     for byte in (0xFF, 0x00, 0x7F, 0x01):
-        freed = [torch.full((1 << size,), byte, device="cuda").byte() for size in range(12, 23)]
+        freed = [
+            torch.full((1 << size,), byte, dtype=torch.uint8, device="cuda")
+            for size in range(12, 23)
+        ]
         del freed
         assert torch.equal(run(inputs, backend), first)
 
@@ -181,12 +195,13 @@ def test_calls_back_to_back_in_a_graph_follow_changed_routing(tokens, backend):
 
 @pytest.mark.parametrize("world_size", [4, 16])
 def test_tensor_parallel_shards_sum_to_the_whole(world_size, backend):
-    checkpoint = random_checkpoint(8, 320, 2880)
+    checkpoint = small_checkpoint(8, 320, 2880)
     shards = [pack(checkpoint, rank=rank, world_size=world_size) for rank in range(world_size)]
+    whole = pack(checkpoint)
     for tokens in (2, 10, 200):
-        inputs = moe_inputs(tokens, pack(checkpoint))
+        inputs = moe_inputs(tokens, whole)
         total = sum(run(inputs | {"experts": shard}, backend).float() for shard in shards)
-        assert_close(total, ops.reference.mxfp4_moe(**inputs))
+        assert_close(total.cpu(), reference(inputs))
 
 
 @routes
@@ -198,23 +213,23 @@ def test_tensor_parallel_shards_sum_to_the_whole(world_size, backend):
 def test_every_code_with_every_scale_byte(tokens, dtype, scale_bytes, spread, backend):
     """One channel is 1/16 and the rest are 0, so the output is one column of weights, exactly."""
     hidden = 16 * len(scale_bytes)
-    checkpoint = random_checkpoint(EXPERTS, hidden, 64)
+    checkpoint = small_checkpoint(hidden=hidden, intermediate=64)
     gate_up_blocks, _, gate_up_bias, down_blocks, down_scales, down_bias = checkpoint
     for tensor in (gate_up_blocks, gate_up_bias, down_bias):
         tensor.zero_()
     gate_up_bias[:, 0] = 1 / 8  # the sigmoid is 1/2 when alpha is 0
-    rows = torch.arange(hidden, device="cuda")
+    rows = torch.arange(hidden)
     codes, scales = rows % 16, rows // 16 + scale_bytes.start
     down_blocks[:, :, 0, 0] = codes
     down_scales[:, :, 0] = scales
     down_scales[:, :, 1] = (scales + spread).clamp(
         max=254
     )  # sets the row's range, and adds nothing
-    values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float64, device="cuda")
+    values = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float64)
     weights = torch.cat([values, -values])[codes] * torch.exp2(scales.double() - 127)
 
     inputs = moe_inputs(4 * tokens, pack(checkpoint), top_k=1, given_routing=True, dtype=dtype)
-    out = run(inputs | {"alpha": 0.0}, backend)
+    out = run(inputs | {"alpha": 0.0}, backend).cpu()
     assert torch.equal(out, (weights / 16).to(dtype).expand_as(out))
 
 
