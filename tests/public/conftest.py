@@ -28,7 +28,7 @@ def public_wheel():
         with locked(folder / "download"):
             if not any(folder.glob(pattern)):
                 platforms = [f"--platform={platform}_{cpu}" for platform in _PLATFORMS]
-                options = ["--no-deps", "--only-binary=:all:", "--python-version=3.12", *platforms]
+                options = ["--no-deps", "--only-binary=:all:", "--python-version=3.11", *platforms]
                 command = [sys.executable, "-m", "pip", "download", "--quiet", "--dest", folder]
                 subprocess.run([*command, *options, requirement], check=True)
         return min(folder.glob(pattern))
