@@ -156,24 +156,19 @@ SplitPlan plan_splits(const Params& p, const DecodeGrid& grid, const Teams& team
   const int multiprocessors = context.device().multiprocessors;
   const int64_t unsplit_blocks = int64_t{p.batch} * teams.blocks.value;
   const int min_share = unsplit_blocks > wave ? kMinShareOfWaves : kMinShare;
-  const int blocks = unsplit_blocks > wave ? 2 * wave : wave;
-  // Where an SM holds two blocks, one that has it to itself gets through more than its share.
-  const int min_shares_to_split =
-      unsplit_blocks <= multiprocessors && wave > multiprocessors ? 3 : 2;
+  // One block each for most SMs keeps the memory busy; a finer cut would give only some a second.
+  const bool one_each = unsplit_blocks <= multiprocessors && 2 * unsplit_blocks > multiprocessors;
+  const int blocks = one_each ? multiprocessors : unsplit_blocks > wave ? 2 * wave : wave;
   const int max_splits = p.max_visible_keys() / min_share;
   const int slots = std::min<int64_t>(blocks / teams.blocks.value, int64_t{p.batch} * max_splits);
-  if (max_splits < min_shares_to_split || slots < 2) return {};
+  if (max_splits < 2 || slots < 2) return {};
 
   const int max_split_sequences = std::min(p.batch, slots / 2);
   const size_t partial_bytes = sizeof(PartialRow<D>) * kDecodeRows * grid.width.value * slots;
   auto* scratch = static_cast<char*>(
       context.scratch(partial_bytes + max_split_sequences * sizeof(SplitSequence)));
-  return {slots,
-          min_share,
-          min_shares_to_split,
-          max_split_sequences,
-          reinterpret_cast<SplitSequence*>(scratch + partial_bytes),
-          scratch};
+  return {slots, min_share, max_split_sequences,
+          reinterpret_cast<SplitSequence*>(scratch + partial_bytes), scratch};
 }
 
 void decode(const Params& p, int decode_tokens, Context& context) {

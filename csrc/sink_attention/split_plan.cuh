@@ -21,7 +21,6 @@ struct SplitSequence {
 struct SplitPlan {
   int slots;  // 0: nothing is split
   int min_share;
-  int min_shares_to_split;  // nothing is split unless some sequence has this many
   int max_split_sequences;
   SplitSequence* sequences;  // unused entries have no tokens
   void* partials;            // PartialRow [slots][grid width][16]
@@ -82,7 +81,7 @@ __device__ inline Piece find_piece(const Params& p, const DecodeGrid& grid, cons
   const auto clear_record = [&] {
     if (records && threadIdx.x == 0 && index < plan.max_split_sequences) plan.sequences[index] = {};
   };
-  if (longest < uint64_t{share} * plan.min_shares_to_split) {
+  if (longest / 2 < share) {
     clear_record();
     return {index < p.batch ? index : -1, 0, 1};
   }
