@@ -51,6 +51,8 @@ def run_on_checkout(session: nox.Session, command: str) -> None:
 
 def run_python(session: nox.Session, *arguments: str, env: Mapping[str, str] = FROM_SOURCE) -> None:
     """Ends nox with the child's exit code if it fails. `session.run` would turn each into 1."""
+    if session.run("python", "-c", "", log=False) is None:
+        return  # nox --install-only
     settings = {**os.environ, **session.env, **env}
     paths = [*(session.bin_paths or []), os.environ.get("PATH", os.defpath)]
     environment = {name: value for name, value in settings.items() if value is not None}

@@ -21,10 +21,9 @@ def make_toy_tree(root):
         if file.name != ".git":
             shutil.copy(file, root)
     shutil.copy(TOY / "kernels.toml", root / "python/archwheel")
-    (root / "csrc/common").mkdir(parents=True)
-    for pattern in ("context.*", "launch.*", "variant.h"):
-        for file in (ROOT / "csrc/common").glob(pattern):
-            shutil.copy(file, root / "csrc/common")
+    # The toy ops take no tensors, and these are the slow ones to compile.
+    unused = shutil.ignore_patterns("argument.*", "tensor_map.*")
+    shutil.copytree(ROOT / "csrc/common", root / "csrc/common", ignore=unused)
     for op in ("probe", "spare"):
         (root / "csrc" / op).mkdir()
         for file in (TOY / "probe").iterdir():

@@ -25,6 +25,7 @@ _CLEARED = dict.fromkeys(
 _KILLED = re.compile(r"\bKilled\b|signal:? 9\b|code=137|virtual memory exhausted|std::bad_alloc")
 # What sccache calls any exit status of nvcc's tools, a plain compile error included.
 _FALSE_SIGNAL = re.compile(r"sccache: Compiler killed by signal [1-8]$")
+_INTERRUPTED = "ninja: build stopped: interrupted by user.\n"
 _UNDEFINED = re.compile(r"undefined reference to .(.+).$", re.MULTILINE)
 _OBJECT = re.compile(r"Building \w+ object CMakeFiles/\S+\.dir/(\S+)\.o$")
 
@@ -109,6 +110,8 @@ class Compiler:
                 output.append(line)
                 if not line.startswith("-- ") and not _FALSE_SIGNAL.match(line):
                     say(_OBJECT.sub(r"\1", line.rstrip()))
+        if output[-1:] == [_INTERRUPTED]:
+            raise KeyboardInterrupt  # ninja hears Ctrl-C even where a shell makes us ignore it.
         if ninja.returncode != 0:
             raise ToolchainError(self._diagnose("".join(output), ninja.returncode))
 
