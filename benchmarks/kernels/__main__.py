@@ -9,7 +9,7 @@ import torch
 from archwheel.manifest import installed_manifest
 from benchmarks.kernels import OURS, attention, fused_a, moe, report
 from benchmarks.kernels.run import measure
-from benchmarks.kernels.timing import card_ceilings, host_microseconds
+from benchmarks.kernels.timing import card_ceilings
 
 SUITES = {suite.op: suite for suite in (attention.SUITE, moe.SUITE, fused_a.SUITE)}
 CONTENDERS = list(dict.fromkeys(name for suite in SUITES.values() for name in suite.contenders))
@@ -38,14 +38,9 @@ def main() -> int:
         "torch": torch.__version__,
         "ceilings": card_ceilings()._asdict(),
         "cases": [],
-        "host_us": {},
     }
     for op in args.ops:
-        suite = SUITES[op]
-        results["cases"] += measure(suite, args.only, others=not args.standard)
-        if OURS in args.only:
-            call = suite.contenders[OURS](suite.smallest_inputs())
-            results["host_us"][op] = host_microseconds(call)
+        results["cases"] += measure(SUITES[op], args.only, others=not args.standard)
 
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")

@@ -77,5 +77,4 @@ SUITE = Suite(
         "vllm-triton": peers.vllm_triton,
         "xqa": peers.xqa,
     },
-    lambda: attention_inputs([(1, 4096)]),
 )

@@ -39,7 +39,6 @@ class Suite:
     op: str
     cases: Callable[[bool], Iterator[Case]]
     contenders: Mapping[str, Contender]
-    smallest_inputs: Callable[[], Inputs]
 
 
 def copies_needed(bytes_moved: int) -> int:

@@ -60,5 +60,4 @@ SUITE = Suite(
         "vllm": partial(_vllm, dependent_launch=True),
         "vllm-serial": partial(_vllm, dependent_launch=False),
     },
-    lambda: gemm_inputs(1),
 )

@@ -79,5 +79,4 @@ SUITE = Suite(
         "humming": peers.humming,
         "marlin": peers.marlin,
     },
-    lambda: moe_inputs(1, _layer(32).experts),
 )

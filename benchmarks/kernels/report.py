@@ -78,10 +78,12 @@ def _times_table(records: Sequence[Record]) -> str:
             *(cell(record, name) for name in names),
             _ratio(_against_best(record)),
             _ratio(_over_floor(record)),
+            "" if record["host_us"] is None else f"{record['host_us']:.1f}",
         ]
         for record in records
     ]
-    return _table(["Microseconds", "floor", *names, "best peer / ours", "ours / floor"], rows)
+    ours = ["best peer / ours", "ours / floor", "our host time"]
+    return _table(["Microseconds", "floor", *names, *ours], rows)
 
 
 def _means_table(op: str, records: Sequence[Record]) -> str:
@@ -115,8 +117,6 @@ def markdown(results: Record) -> str:
         parts += [f"### {op}", _times_table(records), _means_table(op, records)]
         reasons = {name: why for record in records for name, why in record["not_run"].items()}
         parts += [f"Not run: {name}, `{why.replace('`', '')}`" for name, why in reasons.items()]
-        if op in results["host_us"]:
-            parts.append(f"Host time of an eager call: {results['host_us'][op]:.1f} microseconds.")
     return "\n\n".join(parts) + "\n"
 
 

@@ -14,7 +14,7 @@ _REPLAYS = 15
 # A replay lasts at least this long, so that launching the graph is a small part of it.
 _REPLAY_US = 600
 _MAX_CALLS = 96
-_EAGER_CALLS = 100
+_EAGER_CALLS = 25
 
 
 class Replay:

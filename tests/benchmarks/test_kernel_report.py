@@ -7,6 +7,7 @@ def case(name, times, not_run=None, standard=True):
         "case": name,
         "standard": standard,
         "floor_us": 5.0,
+        "host_us": 12.0,
         "times_us": times,
         "not_run": not_run or {},
     }
@@ -14,7 +15,7 @@ def case(name, times, not_run=None, standard=True):
 
 def tables(*cases):
     ceilings = {"terabytes_per_second": 3.0, "teraflops_per_second": 800.0}
-    run = {"wheel": "1", "card": "GPU", "torch": "2", "ceilings": ceilings, "host_us": {}}
+    run = {"wheel": "1", "card": "GPU", "torch": "2", "ceilings": ceilings}
     return report.markdown(run | {"cases": list(cases)})
 
 
@@ -38,4 +39,4 @@ def test_a_peer_that_failed_is_listed_and_gives_no_mean():
 
 def test_our_own_fallback_is_not_counted_as_a_peer():
     text = tables(case("a", {"archwheel": 10, "triton-fallback": 11, "marlin": 30}))
-    assert "| a | 5.0 | 10.0 | 11.0 | 30.0 | 3.00x | 2.00x |" in text
+    assert "| a | 5.0 | 10.0 | 11.0 | 30.0 | 3.00x | 2.00x | 12.0 |" in text
