@@ -11,7 +11,7 @@ _INSTALLER_TESTS = ["tests/build/test_installers.py", "tests/build/test_fetch.py
 def tests(session: nox.Session) -> None:
     """Run the test suite, which needs no GPU. Arguments go to pytest."""
     install(session, *group("test"), PINNED_TORCH)
-    session.run(*_PYTEST, *session.posargs, env=FROM_SOURCE)
+    session.run(*_PYTEST, "--deselect=tests/gpu", *session.posargs, env=FROM_SOURCE)
 
 
 @nox.session

@@ -15,6 +15,9 @@ from archwheel.build.process import locked
 
 ROOT = Path(__file__).resolve().parent.parent
 
+# uv would break its messages at the terminal's width, in the middle of what a test looks for.
+os.environ["UV_NO_WRAP"] = "1"
+
 
 @pytest.fixture(scope="session")
 def require_tool():
@@ -27,6 +30,15 @@ def require_tool():
         give_up(f"{' or '.join(names)} is not installed")
 
     return find
+
+
+@pytest.fixture(scope="module")
+def browser(require_tool):
+    from playwright.sync_api import sync_playwright
+
+    chromium = require_tool("chromium", "chromium-browser", "google-chrome")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture(scope="session")

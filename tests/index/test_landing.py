@@ -3,19 +3,11 @@
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from archwheel.evidence import Run
 from archwheel.index import landing
 from archwheel.index.add import set_yanked
 from tests.index.wheels import RELEASE, entry_for
-
-
-@pytest.fixture(scope="module")
-def browser(require_tool):
-    chromium = require_tool("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture

@@ -1,17 +1,9 @@
 """The HTML report, in a real browser."""
 
 import pytest
-from playwright.sync_api import sync_playwright
 
 from archwheel.verify.names import printable
 from tests.verify.helpers import AWKWARD_PATH
-
-
-@pytest.fixture(scope="module")
-def browser(require_tool):
-    chromium = require_tool("chromium", "chromium-browser", "google-chrome")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium)
 
 
 @pytest.fixture
