@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from types import MappingProxyType
 
+from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
 from archwheel.dispatch.support import Cause, Rejection, Support
 from archwheel.dispatch.triton_probe import probe_triton
@@ -150,8 +151,8 @@ def _try_cuda(op: str, sm: Sm, setup: Setup, forced_variant: str | None) -> Supp
         if not image.ptx or driver is None or driver >= toolkit:
             return Support(op, sm, "cuda", variant=variant.name, image=image)
         detail = (
-            f"its PTX needs a driver for CUDA {_dotted(toolkit)}, and this one knows "
-            f"{_dotted(driver)}"
+            f"its PTX needs a driver for CUDA {dotted(toolkit)}, and this one knows "
+            f"{dotted(driver)}"
         )
     reason = f"this wheel was not built for this GPU (SM {sm}): {detail}"
     return Rejection("cuda", Cause.NOT_BUILT, reason, wheel_fix([sm], setup.torch_cuda))
@@ -171,7 +172,3 @@ def _numbers(version: str) -> _Version:
     release = re.match(r"[\d.]*", version)
     numbers = [int(part) for part in release[0].split(".") if part] if release else []
     return (*numbers, 0, 0, 0)[:3]
-
-
-def _dotted(version: _Version) -> str:
-    return ".".join(map(str, version))

@@ -8,6 +8,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from archwheel.arch.image import Image
+from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
 from archwheel.index.catalog import Entry
 from archwheel.index.machine import InstalledTorch, Machine
@@ -102,7 +103,7 @@ def _system_gap(entry: Entry, machine: Machine) -> str | None:
     if machine.glibc is None:
         return "needs glibc, and this system has another C library"
     if entry.glibc and machine.glibc < entry.glibc:
-        return f"needs glibc {_dotted(entry.glibc)}, and this system has {_dotted(machine.glibc)}"
+        return f"needs glibc {dotted(entry.glibc)}, and this system has {dotted(machine.glibc)}"
     if not SpecifierSet(entry.requires_python).contains(machine.python.rstrip("+"), True):
         return f"needs Python {entry.requires_python}, and this is {machine.python}"
     return None
@@ -114,15 +115,11 @@ def _driver_gap(entry: Entry, machine: Machine) -> str | None:
     known = machine.driver_cuda
     if known is None or known >= built:
         return None
-    have = f"driver {machine.driver} knows CUDA {_dotted(known)}"
+    have = f"driver {machine.driver} knows CUDA {dotted(known)}"
     if known[0] < built[0] or (machine.driver or 0) < (entry.min_driver or 0):
         need = f"driver {entry.min_driver}" if entry.min_driver else f"a CUDA {built[0]} driver"
         return f"needs {need} or later, and {have}"
     for sm in machine.sms:
         if any(image and image.ptx for image in images_on(entry.compiled, sm).values()):
-            return f"has only CUDA {_dotted(built)} PTX for SM {sm}, and {have}"
+            return f"has only CUDA {dotted(built)} PTX for SM {sm}, and {have}"
     return None
-
-
-def _dotted(version: Sequence[int]) -> str:
-    return ".".join(map(str, version))
