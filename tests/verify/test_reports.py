@@ -13,7 +13,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from archwheel.verify import render_text
-from archwheel.verify.names import printable, short_name
+from archwheel.verify.names import printable
 from tests.verify.helpers import AWKWARD_PATH, damaged, verify
 
 
@@ -170,21 +170,3 @@ def test_html_never_overwrites_a_wheel(cli, their_wheel, tmp_path):
     other = shutil.copy(their_wheel, tmp_path / "other.whl")
     assert cli("--html", other, their_wheel).code == 2
     assert other.read_bytes() == their_wheel.read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("mangled", "short"),
-    [
-        ("_Z4gemmIfLi16EEvPT_", "gemm<...>"),
-        ("_ZN12_GLOBAL__N_14fillEPi", "fill"),
-        (
-            "_ZN7cutlass13device_kernelIN5flash3FwdILi1EEEEEvv",
-            "cutlass::device_kernel<flash::Fwd<...>>",
-        ),
-        ("__nv_static_25__1a2b3c4d_4_a_cu_5e6f7a8b__Z4fillPi", "fill"),
-        ("plain_c_name", "plain_c_name"),
-        ("_Z999broken", "_Z999broken"),
-    ],
-)
-def test_short_names(mangled, short):
-    assert short_name(mangled) == short

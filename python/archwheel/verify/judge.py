@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from archwheel.arch.sm import Sm
 from archwheel.verify.kernels import Verdicts
 from archwheel.verify.library import Library
-from archwheel.verify.names import short_name
+from archwheel.verify.names import short_name, with_short_names
 from archwheel.verify.results import LibraryRow, OpRow, Problem, Row
 from archwheel.verify.status import Status, Verdict, combine
 
@@ -30,8 +30,8 @@ def op_row(
         for name in names
     }
     if op.untraced:
-        verdict = Verdict(Status.UNKNOWN, f"its kernels could not be traced: {op.untraced}")
-        verdicts = dict.fromkeys(targets, verdict)
+        reason = f"its kernels could not be traced: {with_short_names(op.untraced)}"
+        verdicts = dict.fromkeys(targets, Verdict(Status.UNKNOWN, reason))
     else:
         verdicts = _combine_each(_without_probes(kernels), targets)
     return OpRow(op.name, home.path, origin, verdicts, len(kernels))

@@ -1,14 +1,18 @@
 """Names that come from a wheel, made fit to show."""
 
 import re
+from functools import lru_cache
 
-import pycxxfilt
+from archwheel.verify.demangler import Demangler
 
 # The demangler recurses, and a name's length bounds how deep.
 _LONGEST_DEMANGLED = 16_384
 _STATIC_PREFIX = re.compile(r"^__nv_static_\d+__\w+?_(?=_Z)")
 _ANONYMOUS = "(anonymous namespace)::"
 _WRAPPERS = re.compile(r"cutlass\w*::(?:device_kernel|Kernel2?)<")
+_MANGLED = re.compile(r"\b_Z\w+")
+
+_demangler = Demangler()
 
 
 def printable(text: str) -> str:
@@ -18,14 +22,17 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+@lru_cache(maxsize=256)
 def demangle(name: str) -> str:
     mangled = _STATIC_PREFIX.sub("", name[:_LONGEST_DEMANGLED])
-    if not mangled.startswith("_Z") or not mangled.isascii() or len(name) > _LONGEST_DEMANGLED:
+    is_plain = mangled.isascii() and mangled.isprintable()
+    if not mangled.startswith("_Z") or not is_plain or len(name) > _LONGEST_DEMANGLED:
         return name
-    try:
-        return pycxxfilt.demangle(mangled) or name
-    except ValueError:
-        return name
+    return _demangler.demangle(mangled) or name
+
+
+def with_short_names(text: str) -> str:
+    return _MANGLED.sub(lambda match: short_name(match[0]), text)
 
 
 def short_name(name: str) -> str:
