@@ -32,12 +32,9 @@ def trace_library(file: elf.Elf) -> LibraryTrace:
     layout = Layout(file)
     has_ops = any(map(REGISTERS_OP.match, layout.imports.values()))
     imports = _imports_of_interest(layout)
-    if not has_ops and not layout.fatbin_wrappers:
-        if not imports:
-            exports = dict.fromkeys(layout.exports, 0)
-            return LibraryTrace(routes=Routes(exports=exports, soname=file.soname))
-        if sum(end - start for start, end in layout.code) > _LARGEST_GO_BETWEEN:
-            return LibraryTrace()
+    is_large = sum(end - start for start, end in layout.code) > _LARGEST_GO_BETWEEN
+    if not has_ops and not layout.fatbin_wrappers and (is_large or not imports):
+        return _outline(layout, imports)
     try:
         trace = _trace(layout, imports)
     except FormatError as error:
@@ -47,12 +44,24 @@ def trace_library(file: elf.Elf) -> LibraryTrace:
     return link_libraries({"": trace})[""]
 
 
+def _outline(layout: Layout, imports: dict[int, str]) -> LibraryTrace:
+    routes = Routes(
+        edges={0: list(imports)},
+        imports=imports,
+        exports=dict.fromkeys(layout.exports, 0),
+        soname=layout.file.soname,
+        needed=layout.file.needed,
+        is_outline=True,
+    )
+    return LibraryTrace(routes=routes)
+
+
 def _imports_of_interest(layout: Layout) -> dict[int, str]:
     file = layout.file
     ignored = {symbol.name for symbol in file.dynamic_symbols if symbol.binding == elf.STB_WEAK}
     for symbol, version in zip(file.dynamic_symbols, file.symbol_versions, strict=False):
         need = file.version_needs.get(version)
-        if need and symbols.is_platform_library(need.library):
+        if need and symbols.is_system_library(need.library):
             ignored.add(symbol.name)
     return {
         address: name

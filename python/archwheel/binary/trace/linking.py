@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from os.path import commonpath
 
 from archwheel.binary.trace import symbols
@@ -24,6 +24,22 @@ def link_libraries(traces: Mapping[str, LibraryTrace]) -> dict[str, LibraryTrace
     }
 
 
+@dataclass
+class _Reach:
+    """Where an op's code leads."""
+
+    kernels: dict[str, set[str]] = field(default_factory=dict)
+    # Symbols that no library of the input defines.
+    outside: set[str] = field(default_factory=set)
+    # The libraries on the way whose code was not read.
+    outlines: set[str] = field(default_factory=set)
+    problem: str | None = None
+
+    @property
+    def doubt(self) -> str | None:
+        return self.problem or _doubt(self.outside, bool(self.kernels))
+
+
 class _Linker:
     def __init__(self, libraries: Mapping[str, Routes]) -> None:
         self._libraries = libraries
@@ -36,9 +52,21 @@ class _Linker:
                 self._implementers[name].append(path)
 
     def follow(self, home: str, name: str) -> TracedOp:
-        kernels: dict[str, set[str]] = defaultdict(set)
-        outside: set[str] = set()
-        problems = []
+        reach = self._walk(home, name, through_outlines=False)
+        problem = reach.doubt
+        if reach.outlines and not reach.kernels and not problem:
+            # An outline can show that there is no way to a kernel, but not which way is taken.
+            widest = self._walk(home, name, through_outlines=True)
+            if widest.kernels or widest.doubt:
+                library = min(reach.outlines)
+                problem = f"it calls {library}, which may launch kernels and is too large to follow"
+        if problem:
+            return TracedOp(name, untraced=problem)
+        kernels = {path: frozenset(names) for path, names in reach.kernels.items()}
+        return TracedOp(name, kernels.pop(home, frozenset()), kernels)
+
+    def _walk(self, home: str, name: str, through_outlines: bool) -> _Reach:
+        reach = _Reach()
         pending: list[tuple[str, Iterable[int]]] = []
         seen: set[tuple[str, str]] = set()
 
@@ -46,20 +74,24 @@ class _Linker:
             if (path, op) not in seen:
                 seen.add((path, op))
                 pending.append((path, self._libraries[path].ops[op]))
-                problems.append(self._libraries[path].problems.get(op))
+                reach.problem = reach.problem or self._libraries[path].problems.get(op)
 
         enter_op(home, name)
         while pending:
             path, roots = pending.pop()
             routes = self._libraries[path]
+            if routes.is_outline and routes.imports and not through_outlines:
+                reach.outlines.add(path)
+                continue
             nodes = reachable(routes.edges, roots)
-            kernels[path].update(*(routes.kernels[n] for n in nodes & routes.kernels.keys()))
+            for node in nodes & routes.kernels.keys():
+                reach.kernels.setdefault(path, set()).update(routes.kernels[node])
             imports = {routes.imports[node] for node in nodes & routes.imports.keys()}
             entries = defaultdict(list)
             for symbol in imports:
                 exporters = self._exporters.get(symbol)
                 if not exporters or symbols.is_platform_symbol(symbol):
-                    outside.add(symbol)
+                    reach.outside.add(symbol)
                     continue
                 provider = self._nearest(path, exporters)
                 if (provider, symbol) not in seen:
@@ -70,12 +102,7 @@ class _Linker:
                 for called in {routes.op_names[node] for node in nodes & routes.op_names.keys()}:
                     if called in self._implementers:
                         enter_op(self._nearest(path, self._implementers[called]), called)
-
-        problem = next(filter(None, problems), None) or _doubt(outside, any(kernels.values()))
-        if problem:
-            return TracedOp(name, untraced=problem)
-        own = frozenset(kernels.pop(home))
-        return TracedOp(name, own, {path: frozenset(k) for path, k in kernels.items() if k})
+        return reach
 
     def _nearest(self, user: str, candidates: list[str]) -> str:
         """A wheel may hold one build for each kind of GPU, all with the same symbols."""
@@ -100,6 +127,6 @@ def _doubt(outside: set[str], has_kernels: bool) -> str | None:
         return "it launches a kernel that is chosen at run time"
     if any(map(symbols.FINDS_FUNCTION.match, outside)):
         return "it calls a function that it looks up at run time"
-    if missing := sorted(name for name in outside if not symbols.is_platform_symbol(name)):
+    if missing := sorted(name for name in outside if not symbols.is_system_symbol(name)):
         return f"it calls {missing[0]} in a library that was not read"
     return None

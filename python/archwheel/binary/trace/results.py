@@ -45,6 +45,8 @@ class Routes:
     problems: Mapping[str, str] = field(default_factory=dict)
     soname: str | None = None
     needed: Sequence[str] = ()
+    # The code was not read, so every export is taken to lead to every import.
+    is_outline: bool = False
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,30 @@ import re
 # The C and C++ runtimes, Python, torch and NVIDIA's libraries. Their kernels are not the wheel's.
 _PLATFORM_SYMBOL = re.compile(
     r"""_?Py | __cuda | _ITM_ | __gmon_start__ | _Jv_ | GOMP_ | omp_ | __kmpc_ | aoti_torch_
-      | torch_ | THP | dl(open|sym|addr|close|error|info)$
+      | torch_ | THP | cpuinfo_ | dl(open|sym|addr|close|error|info)$
       | (cu|cuda|cublas|cudnn|cufft|curand|cusolver|cusparse)[A-Z]
       | (nccl|nvjpeg|nvml|nvrtc|nvJitLink|nvtx)[A-Z]
       | _Z(n[wa]|d[la]) | __cxa_ | __gxx_ | __dynamic_cast | _Unwind_ | _ZN?K?9__gnu_cxx
       | _Z(T[VISHW]|GV)?Z?N?K?[RO]?(2at|3c10|5torch|6caffe2|8pybind11|4c10d|S[tabsiod])""",
     re.VERBOSE,
 )
+# System functions that often come with no version to name their library: zlib's, and those of
+# librt and libpthread, which are easily left off a link line.
+_SYSTEM_SYMBOL = re.compile(
+    r"""(pthread|sem|shm)_ | clock_get(time|res)$
+      | (in|de)flate([A-Z]|$) | (crc32|adler32|compress2?|uncompress)$""",
+    re.VERBOSE,
+)
 _PLATFORM_LIBRARY = re.compile(
     r"""lib(c|m|dl|rt|pthread|gcc_s|gomp|stdc\+\+|c\+\+|c10\w*|torch(_cpu|_cuda\w*|_python)?
       | cuda|cudart|cublas\w*|cudnn\w*|cufft|curand|cusolver\w*|cusparse\w*|nccl|nvjpeg|nvrtc
       | nvJitLink)[.-] | ld-linux""",
+    re.VERBOSE,
+)
+# Parts of the system that a wheel may leave out. Any kernels of theirs are not the wheel's either.
+_SYSTEM_LIBRARY = re.compile(
+    r"""lib(numa|ibverbs|rdmacm|mlx5|aio|uring|uuid|z|ssl|crypto|jpeg|png\d*
+      | av(codec|device|filter|format|util) | sw(resample|scale))\.so""",
     re.VERBOSE,
 )
 
@@ -42,6 +55,14 @@ def is_platform_symbol(name: str) -> bool:
 
 def is_platform_library(soname: str) -> bool:
     return bool(_PLATFORM_LIBRARY.match(soname))
+
+
+def is_system_symbol(name: str) -> bool:
+    return is_platform_symbol(name) or bool(_SYSTEM_SYMBOL.match(name))
+
+
+def is_system_library(soname: str) -> bool:
+    return is_platform_library(soname) or bool(_SYSTEM_LIBRARY.match(soname))
 
 
 def loads_or_launches(name: str) -> bool:
