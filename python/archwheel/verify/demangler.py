@@ -23,6 +23,8 @@ _MOST_CRASHES = 20
 
 
 class Demangler:
+    _child: subprocess.Popen[bytes] | None
+
     def __init__(self) -> None:
         self._reset()
         os.register_at_fork(after_in_child=self._reset)
@@ -52,7 +54,7 @@ class Demangler:
                 child.kill()
 
     def _reset(self) -> None:
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child = None
         self._crashes = 0
         self._lock = threading.Lock()
 
