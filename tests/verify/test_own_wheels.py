@@ -209,7 +209,9 @@ def test_manifest_without_its_library(pack_wheel):
     assert ("manifest-mismatch", None, None, None) in faults(pack_wheel(None))
 
 
-@pytest.mark.parametrize("tag", [f"manylinux_2_1_{machine()}", "linux_riscv64", "any"])
+@pytest.mark.parametrize(
+    "tag", [f"manylinux_2_1_{machine()}", f"manylinux1_{machine()}", "linux_riscv64", "any"]
+)
 def test_platform_tag_that_promises_too_much(sound, pack_wheel, tag):
     wheel = pack_wheel(sound, name=f"archwheel-1.0-py3-none-{tag}.whl")
     assert faults(wheel) == {("platform-tag", None, None, None)}

@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from archwheel.errors import InputError
 from archwheel.manifest import Manifest
+from archwheel.platform_tag import LinuxTag, parse_linux_tag
 
 FORMAT_VERSION = 1
 CATALOG_NAME = "catalog.json"
@@ -21,7 +22,6 @@ PROJECT = "archwheel"
 TOOLS_ROOT = "tools"
 
 _FILE_NAME = re.compile(rf"{PROJECT}-[\w.+-]+\.(whl|tar\.gz)", re.ASCII)
-_PLATFORM_TAG = re.compile(r"(?:manylinux_(\d+)_(\d+)|linux)_(\w+)")
 
 
 @dataclass(frozen=True)
@@ -70,18 +70,17 @@ class Entry:
     @property
     def cpu(self) -> str | None:
         """None for the tools wheel and the sdist."""
-        return self._platforms[0][3] if self._platforms else None
+        return self._platforms[0].cpu if self._platforms else None
 
     @property
     def glibc(self) -> tuple[int, int] | None:
         """The oldest glibc that its tags admit."""
-        floors = [(int(tag[1]), int(tag[2])) for tag in self._platforms if tag[1]]
-        return min(floors, default=None)
+        return min((tag.glibc for tag in self._platforms if tag.glibc), default=None)
 
     @cached_property
-    def _platforms(self) -> list[re.Match[str]]:
+    def _platforms(self) -> list[LinuxTag]:
         tags = parse_wheel_filename(self.filename)[3] if self.is_wheel else ()
-        return [match for tag in tags if (match := _PLATFORM_TAG.fullmatch(tag.platform))]
+        return [linux for tag in tags if (linux := parse_linux_tag(tag.platform))]
 
 
 def version_of(filename: str) -> Version:

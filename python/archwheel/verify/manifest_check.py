@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ from archwheel.arch.image import Image
 from archwheel.arch.parse import dotted
 from archwheel.binary.host import HostNeeds
 from archwheel.manifest import BuiltVariant, Manifest
+from archwheel.platform_tag import parse_linux_tag
 from archwheel.verify.library import Library
 from archwheel.verify.names import short_name
 from archwheel.verify.results import Problem
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from archwheel.binary.trace.results import LibraryTrace, TracedVariant
 
 _MISMATCH = "manifest-mismatch"
-_PLATFORM_TAG = re.compile(r"(?:manylinux_(\d+)_(\d+)|manylinux\d+|linux)_(\w+)")
 
 
 def qualified(op: str) -> str:
@@ -80,10 +79,10 @@ def _wheel_name(manifest: Manifest, needs: HostNeeds, wheel_name: str) -> Iterat
             _MISMATCH, f"the wheel is named {version} and its manifest {manifest.version}"
         )
     for platform in sorted({tag.platform for tag in tags}):
-        match = _PLATFORM_TAG.fullmatch(platform)
-        if match is None or match[3] != needs.cpu:
+        promised = parse_linux_tag(platform)
+        if promised is None or promised.cpu != needs.cpu:
             yield Problem("platform-tag", f"the tag is {platform}, and the library {needs.cpu}")
-        elif match[1] and needs.glibc and (int(match[1]), int(match[2])) < needs.glibc:
+        elif promised.glibc and needs.glibc and promised.glibc < needs.glibc:
             glibc = dotted(needs.glibc)
             yield Problem("platform-tag", f"the tag is {platform}, and glibc {glibc} is needed")
 
