@@ -41,5 +41,10 @@ class Suite:
     contenders: Mapping[str, Contender]
 
 
+def op_arguments(inputs: Inputs) -> Inputs:
+    """Without the layer, from which the MoE's peers make their own weights."""
+    return {name: value for name, value in inputs.items() if name != "layer"}
+
+
 def copies_needed(bytes_moved: int) -> int:
     return min(max(2, math.ceil(_BYTES_PER_CYCLE / bytes_moved)), _MAX_COPIES)

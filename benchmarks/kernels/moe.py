@@ -8,7 +8,7 @@ import torch
 from archwheel import ops
 from archwheel.selftest.cases import moe_inputs, random_checkpoint
 from benchmarks.kernels import OURS
-from benchmarks.kernels.case import Call, Case, Inputs, Suite, copies_needed
+from benchmarks.kernels.case import Call, Case, Inputs, Suite, copies_needed, op_arguments
 from benchmarks.peers import moe as peers
 from benchmarks.peers.moe_layer import Layer
 
@@ -64,8 +64,7 @@ def _cases(others: bool) -> Iterator[Case]:
 
 
 def _ours(backend: str, inputs: Inputs) -> Call:
-    arguments = {name: value for name, value in inputs.items() if name != "layer"}
-    return partial(ops.mxfp4_moe, **arguments, backend=backend)
+    return partial(ops.mxfp4_moe, **op_arguments(inputs), backend=backend)
 
 
 SUITE = Suite(

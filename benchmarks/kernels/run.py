@@ -9,15 +9,14 @@ import torch
 from archwheel.ops import reference
 from archwheel.selftest.cases import ERROR_BOUND, relative_error
 from benchmarks.kernels import OURS
-from benchmarks.kernels.case import Case, NotCovered, Suite
+from benchmarks.kernels.case import Case, NotCovered, Suite, op_arguments
 from benchmarks.kernels.timing import Replay, card_ceilings, host_microseconds, median_times
 
 
 def measure(suite: Suite, names: Collection[str], others: bool) -> Iterator[dict[str, Any]]:
     """One record per case. A peer that fails or is wrong gets a reason, and no time."""
     for case in suite.cases(others):
-        arguments = {key: value for key, value in case.copies[0].items() if key != "layer"}
-        expected = getattr(reference, suite.op)(**arguments)
+        expected = getattr(reference, suite.op)(**op_arguments(case.copies[0]))
         replays, errors, not_run = {}, {}, {}
         for name in (name for name in suite.contenders if name in names):
             try:

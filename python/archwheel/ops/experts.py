@@ -1,6 +1,6 @@
 """The experts of one MoE layer, packed for `mxfp4_moe`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
 import torch
@@ -141,6 +141,10 @@ class Mxfp4Experts:
             f"Mxfp4Experts(num_experts={self.num_experts}, hidden_size={self.hidden_size}, "
             f"intermediate_size={self.intermediate_size}, device='{self.device}')"
         )
+
+
+# Of `Mxfp4Experts.tensors`, in order.
+TENSOR_NAMES = tuple(field.name for field in fields(Mxfp4Experts))
 
 
 def shard_channels(intermediate_size: int, rank: int, world_size: int) -> range:

@@ -1,6 +1,5 @@
 """gpt-oss's MoE block, with its experts kept 4-bit and run by `ops.mxfp4_moe`."""
 
-from dataclasses import fields
 from typing import Any
 
 import torch
@@ -8,9 +7,8 @@ from transformers.models.gpt_oss.modeling_gpt_oss import GptOssTopKRouter
 
 from archwheel import ops
 from archwheel.errors import InputError
+from archwheel.ops.experts import TENSOR_NAMES
 from archwheel.ops.packing import BLOCK, BLOCK_BYTES
-
-_PACKED = tuple(field.name for field in fields(ops.Mxfp4Experts))
 
 
 class MoeBlock(torch.nn.Module):
@@ -71,13 +69,13 @@ class PackedExperts(torch.nn.Module):
         experts = self._from_checkpoint(loaded, prefix, device=None)
         for name in self.checkpoint_shapes:
             delattr(self, name)
-        for name, tensor in zip(_PACKED, experts.tensors, strict=True):
+        for name, tensor in zip(TENSOR_NAMES, experts.tensors, strict=True):
             self.register_buffer(name, tensor)
         self.is_packed = True
 
     def _packed(self) -> ops.Mxfp4Experts:
         # Made per call, because `.to()` replaces the buffers.
-        return ops.Mxfp4Experts(*(getattr(self, name) for name in _PACKED))
+        return ops.Mxfp4Experts(*(getattr(self, name) for name in TENSOR_NAMES))
 
     def _from_checkpoint(
         self, tensors: dict[str, torch.Tensor], prefix: str, device: torch.device | None
@@ -105,7 +103,7 @@ class PackedExperts(torch.nn.Module):
     def _load_from_state_dict(self, state_dict: Any, prefix: str, *args: Any) -> None:
         if self.is_packed and any(key.startswith(prefix) for key in state_dict):
             experts = self._from_checkpoint(state_dict, prefix, self._packed().device)
-            state_dict = {prefix + name: getattr(experts, name) for name in _PACKED}
+            state_dict = {prefix + name: getattr(experts, name) for name in TENSOR_NAMES}
         super()._load_from_state_dict(state_dict, prefix, *args)
 
 

@@ -1,6 +1,5 @@
 """vLLM's method for gpt-oss's MXFP4 experts, served by `ops.mxfp4_moe`."""
 
-from dataclasses import fields
 from typing import Any
 
 import torch
@@ -8,11 +7,10 @@ from vllm.model_executor.layers.fused_moe import FusedMoEConfig, FusedMoEMethodB
 from vllm.model_executor.layers.quantization.mxfp4 import GptOssMxfp4Config, GptOssMxfp4MoEMethod
 
 from archwheel import ops
-from archwheel.ops.experts import shard_channels
+from archwheel.ops.experts import TENSOR_NAMES, shard_channels
 from archwheel.ops.packing import BLOCK_BYTES
 
 _LOADED = ("w13_weight", "w13_weight_scale", "w13_bias", "w2_weight", "w2_weight_scale", "w2_bias")
-_PACKED = tuple(field.name for field in fields(ops.Mxfp4Experts))
 
 
 class ArchwheelMxfp4Config(GptOssMxfp4Config):
@@ -50,7 +48,7 @@ class ArchwheelMoEMethod(GptOssMxfp4MoEMethod):
         )
         for name in _LOADED:
             delattr(layer, name)
-        for name, tensor in zip(_PACKED, experts.tensors, strict=True):
+        for name, tensor in zip(TENSOR_NAMES, experts.tensors, strict=True):
             layer.register_parameter(name, torch.nn.Parameter(tensor, requires_grad=False))
         self.experts = experts
 
