@@ -21,9 +21,7 @@ PLUGIN_ON_AND_OFFLINE = {
 
 def engine_and_expected_logits(checkpoint, folder, lengths, steps, *, env=None, **options):
     """Also returns the engine's log. `options` go to `vllm.LLM`."""
-    from tests.integrations.gpt_oss import left_padded, load_stock
-
-    prompts = [left_padded(length)["input_ids"][0].tolist() for length in lengths]
+    prompts = random_prompts(lengths)
     job = {"options": {"model": str(checkpoint), **options}, "prompts": prompts, "steps": steps}
     result = folder / "result.json"
     engine = subprocess.run(
@@ -38,14 +36,29 @@ def engine_and_expected_logits(checkpoint, folder, lengths, steps, *, env=None, 
     print(engine.stdout)
     assert engine.returncode == 0
 
-    stock = load_stock(checkpoint).requires_grad_(False)
     outputs = json.loads(result.read_text())
-    expected = [
-        stock(torch.tensor([prompt + output["tokens"][:-1]])).logits[0, -steps:]
-        for prompt, output in zip(prompts, outputs, strict=True)
-    ]
     logits = torch.tensor([output["logits"] for output in outputs])
-    return logits, torch.stack(expected), engine.stdout
+    expected = stock_logits(checkpoint, prompts, [output["tokens"] for output in outputs])
+    return logits, expected, engine.stdout
+
+
+def random_prompts(lengths):
+    from tests.integrations.gpt_oss import left_padded
+
+    return [left_padded(length)["input_ids"][0].tolist() for length in lengths]
+
+
+def stock_logits(checkpoint, prompts, completions):
+    """Those from which each token of the completions was chosen."""
+    from tests.integrations.gpt_oss import load_stock
+
+    stock = load_stock(checkpoint).requires_grad_(False)
+    return torch.stack(
+        [
+            stock(torch.tensor([prompt + tokens[:-1]])).logits[0, -len(tokens) :]
+            for prompt, tokens in zip(prompts, completions, strict=True)
+        ]
+    )
 
 
 def generate(options, prompts, steps):
