@@ -134,11 +134,18 @@ def _read_variant(document: dict[str, Any]) -> BuiltVariant:
     )
 
 
+def _read_stack(document: dict[str, Any]) -> BuiltStack:
+    for key, value in document.items():
+        if not isinstance(value, str):
+            raise TypeError(f"the stack's {key} is not text")
+    return BuiltStack(**document)
+
+
 def _read_manifest(document: dict[str, Any]) -> Manifest:
     return Manifest(
         version=str(document["version"]),
         platform=str(document["platform"]),
-        stack=BuiltStack(**document["stack"]),
+        stack=_read_stack(document["stack"]),
         targets=tuple(map(Sm.from_dotted, document["targets"])),
         ops={
             name: BuiltOp(

@@ -154,8 +154,6 @@ def _read_entry(row: dict[str, Any], origin: str) -> Entry:
         manifest = Manifest.from_json(json.dumps(row["manifest"]), f"{row['filename']} in {origin}")
         for version in (manifest.stack.torch, manifest.stack.min_torch, manifest.stack.cuda):
             Version(version)
-        if not isinstance(manifest.stack.name, str):
-            raise TypeError("the stack has no name")
     return Entry(
         filename=row["filename"],
         sha256=str(row["sha256"]),

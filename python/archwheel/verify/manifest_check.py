@@ -61,7 +61,7 @@ def _targets(manifest: Manifest) -> Iterator[Problem]:
 def _host(manifest: Manifest, needs: HostNeeds) -> Iterator[Problem]:
     if not manifest.platform.endswith(needs.cpu):
         yield Problem(_MISMATCH, f"the library is for {needs.cpu}, not {manifest.platform}")
-    cudart = f"libcudart.so.{str(manifest.stack.cuda).partition('.')[0]}"
+    cudart = f"libcudart.so.{manifest.stack.cuda.partition('.')[0]}"
     if needs.cudart not in (None, cudart):
         message = (
             f"the library needs {needs.cudart}, and the manifest says CUDA {manifest.stack.cuda}"
