@@ -1,6 +1,6 @@
 """Fatbins: one per translation unit, each holding that unit's image for every architecture."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from struct import Struct
 from typing import NamedTuple
 
@@ -102,6 +102,18 @@ def fatbins_of_file(data: bytes) -> list[Fatbin]:
         return _within_limits(_fatbins_in_sequence(data, 0, len(data)))
     entry = Entry(Cubin(data).image, False, (0, 0), None, 0, len(data), len(data))
     return [Fatbin(0, len(data), False, (entry,))]
+
+
+def keep_images(data: Buffer, fatbin: Fatbin, images: Collection[Image]) -> bytes:
+    """The bytes of `fatbin` without its other images."""
+    _, header_size, _ = _CONTAINER.unpack_from(data, fatbin.offset)
+    kept, at, stop = b"", fatbin.offset + header_size, fatbin.offset + fatbin.size
+    while at < stop:
+        entry, following = _read_entry(data, at, stop, "the fatbin")
+        if entry.image in images:
+            kept += data[at:following]
+        at = following
+    return _CONTAINER.pack(MAGIC, _CONTAINER.size, len(kept)) + kept
 
 
 def _fatbins_in_sequence(
