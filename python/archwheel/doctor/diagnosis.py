@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from archwheel.arch.image import choose_image
+from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
 from archwheel.dispatch.choice import Setup, choose, library_rejection
 from archwheel.dispatch.support import Cause, Rejection, Support
@@ -59,7 +60,7 @@ def _setup(facts: Facts) -> Setup:
     elif facts.manifest:
         version, cuda = facts.manifest.stack.torch, facts.manifest.stack.cuda
     else:
-        version, cuda = find_stack().torch, ".".join(map(str, find_stack().cuda))
+        version, cuda = find_stack().torch, dotted(find_stack().cuda)
 
     def triton_rejection(sm: Sm) -> Rejection | None:
         return facts.triton[sm].rejection
@@ -104,7 +105,7 @@ def _wheel_faults(
 
 
 def _driver_gap(facts: Facts, user: str, cuda: str) -> str:
-    known = ".".join(map(str, facts.local.driver_cuda or ()))
+    known = dotted(facts.local.driver_cuda or ())
     return f"{user} uses CUDA {cuda}, but driver {facts.local.driver} knows only CUDA {known}"
 
 

@@ -9,6 +9,7 @@ from dataclasses import asdict
 
 from archwheel import __version__
 from archwheel.arch.image import Image, choose_image
+from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
 from archwheel.doctor.diagnosis import Diagnosis
 from archwheel.doctor.facts import Facts
@@ -110,7 +111,7 @@ def _gpu_lines(facts: Facts) -> list[str]:
 
 
 def _driver_cuda(facts: Facts) -> str | None:
-    return ".".join(map(str, facts.local.driver_cuda or ())) or None
+    return dotted(facts.local.driver_cuda or ()) or None
 
 
 def _driver_line(facts: Facts) -> str:

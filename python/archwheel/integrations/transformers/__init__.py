@@ -3,6 +3,7 @@
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
+from archwheel.arch.parse import dotted
 from archwheel.errors import ToolchainError
 
 __all__ = ["disable", "enable", "static_cache"]
@@ -47,7 +48,7 @@ def static_cache(model: Any, max_tokens: int) -> Any:
 
 
 def _require_transformers() -> None:
-    oldest = ".".join(map(str, _OLDEST_TRANSFORMERS))
+    oldest = dotted(_OLDEST_TRANSFORMERS)
     fix = f'Run: pip install "transformers>={oldest}" accelerate'
     try:
         installed = version("transformers")

@@ -163,7 +163,7 @@ def _causes(report: Report) -> Iterator[str]:
     for statuses, failure in _FAILURES.items():
         subjects = {_name(each) for each in report.problems if each.status in statuses} - told
         told |= subjects
-        ops = sum(op is not None for _, op, _ in subjects)
+        ops = sum(op is not None for _, _, op in subjects)
         parts = [f"{ops} of {counted(all_ops, 'op')}"] if ops else []
         if len(subjects) > ops:
             parts.append(counted(len(subjects) - ops, "library"))
@@ -176,7 +176,7 @@ def _causes(report: Report) -> Iterator[str]:
 
 def _name(problem: Problem) -> tuple[str | None, str | None, str | None]:
     """As `_subject`, but the same for every build of one op."""
-    return problem.input, problem.op, None if problem.op else problem.library
+    return problem.input, None if problem.op else problem.library, problem.op
 
 
 def _subject(problem: Problem) -> tuple[str | None, str | None, str | None]:

@@ -56,9 +56,8 @@ class Memory:
             more_bits, more_known = self._words.get(following) or self._initial(following)
             bits, known = bits | more_bits << 64, known | more_known << 64
         mask = (1 << 8 * size) - 1
-        if (
-            size == 4
-        ):  # may be a three-byte structure, such as an optional dispatch key, and padding
+        # Four bytes may be a three-byte structure, such as an optional dispatch key, and padding.
+        if size == 4:
             known |= 0xFF << 8 * (skew + 3)
         return bits >> 8 * skew & mask if known >> 8 * skew & mask == mask else None
 
