@@ -80,7 +80,8 @@ def git(folder, *arguments):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
-def test_each_release_adds_one_commit_to_the_published_index(tmp_path):
+def test_each_release_adds_one_commit_to_the_published_index(tmp_path, require_tool):
+    require_tool("git")
     remote = tmp_path / "remote"
     git(tmp_path, "init", "--initial-branch=main", remote)
     git(remote, "commit", "--allow-empty", "--message=Sources")
