@@ -19,6 +19,12 @@ using Float16 = __half;
 inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = 0xffffffff;
 
+__device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
+
+// The shuffle tells the compiler that the whole warp has one value, and so takes one branch.
+__device__ inline int warp_uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+__device__ inline int warp_index() { return warp_uniform(threadIdx.x / kWarpSize); }
+
 __device__ inline uint32_t shared_address(const void* pointer) {
   return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }

@@ -28,12 +28,6 @@ class Mbarrier {
                  : "memory");
   }
 
-  // One of the counted arrivals, made once this thread's earlier copy_async calls have landed.
-  __device__ void arrive_after_copies() {
-    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address())
-                 : "memory");
-  }
-
   // Waits for the end of the phase with this parity. On a fresh barrier, parity 1 has ended.
   __device__ void wait(uint32_t parity) {
     uint32_t ended;

@@ -16,11 +16,6 @@ inline constexpr int kQuadRows = 4;
 inline constexpr int kStripQuads = kStripRows / kQuadRows;
 inline constexpr float kLog2E = 1.44269504f;
 
-__device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
-// Tells the compiler that the whole warp agrees on a value.
-__device__ inline int warp_uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
-__device__ inline int warp_index() { return warp_uniform(threadIdx.x / kWarpSize); }
-
 __device__ inline uint32_t load_float_bits(const void* array, int64_t index, Dtype dtype) {
   return dtype == Dtype::kFloat32 ? __ldcg(static_cast<const uint32_t*>(array) + index)
                                   : __ldcg(static_cast<const uint16_t*>(array) + index);

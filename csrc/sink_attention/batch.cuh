@@ -14,11 +14,6 @@
 namespace archwheel::sink_attention {
 
 __device__ inline int clamp(int value, int low, int high) { return min(max(value, low), high); }
-__device__ inline int lane_index() { return threadIdx.x % kWarpSize; }
-
-// The shuffle tells the compiler that the whole warp has one value, and so takes one branch.
-__device__ inline int warp_uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
-__device__ inline int warp_index() { return warp_uniform(threadIdx.x / kWarpSize); }
 
 __device__ inline int first_token_of(const Params& p, int sequence) {
   return clamp(p.cu_seqlens_q[sequence], 0, p.tokens);
