@@ -83,9 +83,12 @@ __global__ __launch_bounds__(kRingThreads) void ring_kernel(
   if (threadIdx.x >= kWarps * kWarpSize) return;
 
   wait_for_previous_kernel();
-  allow_next_kernel();
+  // Once the last copies are under way. Any sooner, and the next kernel's blocks would crowd onto
+  // the SMs that have room, and their prefetches compete with this kernel's loads.
+  const int next_kernel_step = steps > kStages ? steps - kStages + 1 : 0;
   Tile<T, Groups> tile;
   for (int step = 0; step < steps; ++step) {
+    if (step == next_kernel_step) allow_next_kernel();
     const int slot = step % kStages;
     ring.filled[slot].wait(step / kStages % 2);
     tile.accumulate(ring.stages[slot]);

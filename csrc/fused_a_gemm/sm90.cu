@@ -5,13 +5,13 @@ namespace archwheel::fused_a_gemm::sm90 {
 
 constexpr int kRingKib = 96;
 // Smaller rings let more blocks share an SM.
-constexpr int kSharingRingKib = 64;
-constexpr int kSingleStageKib = sizeof(Stage<2>) / 1024;
+constexpr int kSharingRingKib = 72;
+constexpr int kSingleStepKib = 48;
 constexpr int kPrefetchedSteps = 1;
 
 void run(const Params& p, Context& context) {
   if (!suits_tensor_copies(p)) return sm80::run(p, context);
-  if (p.k <= kStepColumns) return launch_ring<kSingleStageKib>(p, context, kPrefetchedSteps);
+  if (p.k <= kStepColumns) return launch_ring<kSingleStepKib>(p, context, kPrefetchedSteps);
   if (!one_block_per_sm(p, context))
     return launch_ring<kSharingRingKib>(p, context, kPrefetchedSteps);
   launch_ring<kRingKib>(p, context, kPrefetchedSteps);
