@@ -31,6 +31,7 @@ _COMPARISONS = {
     ],
 }
 _NOT_PEERS = (OURS, "archwheel-serial", "triton-fallback")
+_HOST_TIMES = ("host_us", "mm_host_us")
 
 
 def speed_up(record: Record, ours: str, peers: Sequence[str]) -> float | None:
@@ -78,11 +79,11 @@ def _times_table(records: Sequence[Record]) -> str:
             *(cell(record, name) for name in names),
             _ratio(_against_best(record)),
             _ratio(_over_floor(record)),
-            "" if record["host_us"] is None else f"{record['host_us']:.1f}",
+            " / ".join(f"{record[key]:.1f}" for key in _HOST_TIMES if record.get(key)),
         ]
         for record in records
     ]
-    ours = ["best peer / ours", "ours / floor", "our host time"]
+    ours = ["best peer / ours", "ours / floor", "host time: ours / torch.mm"]
     return _table(["Microseconds", "floor", *names, *ours], rows)
 
 

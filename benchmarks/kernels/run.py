@@ -10,7 +10,7 @@ from archwheel.ops import reference
 from archwheel.selftest.cases import ERROR_BOUND, relative_error
 from benchmarks.kernels import OURS
 from benchmarks.kernels.case import Case, NotCovered, Suite, op_arguments
-from benchmarks.kernels.timing import Replay, card_ceilings, host_microseconds, median_times
+from benchmarks.kernels.timing import Replay, card_ceilings, host_times, median_times
 
 
 def measure(suite: Suite, names: Collection[str], others: bool) -> Iterator[dict[str, Any]]:
@@ -34,9 +34,9 @@ def measure(suite: Suite, names: Collection[str], others: bool) -> Iterator[dict
             else:
                 not_run[name] = f"wrong result (relative error {errors[name]:.1e})"
         times = median_times(replays)
-        host_us = None
+        host_us = mm_host_us = None
         if OURS in times:
-            host_us = host_microseconds(suite.contenders[OURS](case.copies[0]))
+            host_us, mm_host_us = host_times(list(map(suite.contenders[OURS], case.copies)))
         summary = ", ".join(f"{name} {time:.1f}" for name, time in times.items())
         print(f"{suite.op} {case.name}: {summary}", not_run or "", file=sys.stderr)
         yield {
@@ -46,6 +46,7 @@ def measure(suite: Suite, names: Collection[str], others: bool) -> Iterator[dict
             "floor_us": card_ceilings().floor_us(case),
             "times_us": times,
             "host_us": host_us,
+            "mm_host_us": mm_host_us,
             "errors": {name: errors[name] for name in times},
             "not_run": not_run,
         }

@@ -3,7 +3,8 @@
 import statistics
 import time
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import torch
@@ -14,6 +15,7 @@ _REPLAYS = 15
 # A replay lasts at least this long, so that launching the graph is a small part of it.
 _REPLAY_US = 600
 _MAX_CALLS = 96
+_BURSTS = 41
 _EAGER_CALLS = 25
 
 
@@ -85,13 +87,24 @@ def card_ceilings() -> Ceilings:
     return Ceilings(2 * gibibyte.nbytes / copy_us / 1e6, 2 * size**3 / product_us / 1e6)
 
 
-def host_microseconds(call: Call) -> float:
-    """Bursts are short enough never to fill the launch queue and wait for the GPU."""
-    bursts = []
-    for _ in range(_REPLAYS):
-        torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(_EAGER_CALLS):
-            call()
-        bursts.append((time.perf_counter() - start) * 1e6 / _EAGER_CALLS)
-    return statistics.median(bursts)
+class HostTimes(NamedTuple):
+    call_us: float
+    torch_mm_us: float
+
+
+def host_times(calls: Sequence[Call]) -> HostTimes:
+    """A small torch.mm takes turns with `calls`, to show how fast the CPU was at that moment."""
+    square = torch.zeros(64, 64, dtype=torch.bfloat16, device="cuda")
+    yardstick = [partial(torch.mm, square, square)]
+    rounds = [(_burst(calls), _burst(yardstick)) for _ in range(_BURSTS)]
+    return HostTimes(*map(statistics.median, zip(*rounds, strict=True)))
+
+
+def _burst(calls: Sequence[Call]) -> float:
+    """Short enough never to fill the launch queue and wait for the GPU."""
+    burst = list(islice(cycle(calls), _EAGER_CALLS))
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    for call in burst:
+        call()
+    return (time.perf_counter() - start) * 1e6 / _EAGER_CALLS
