@@ -70,10 +70,11 @@ class Report:
         lines = [f"{name:<10} {version or 'none'}" for name, version in self.versions.items()]
         for gpu in self.gpus:
             lines += ["", f"GPU {gpu.index}: {gpu.name}, SM {gpu.sm}"]
+            width = max((len(result.backend) for result in gpu.results), default=0)
             for result in gpu.results:
                 error = "" if result.error is None else f", worst error {result.error:.1e}"
                 counts = f"{result.cases} cases{error}" if result.cases else ""
-                row = f"  {result.op:<15} {result.backend:<11} {result.image or ''!s:<11}"
+                row = f"  {result.op:<15} {result.backend:<{width}}  {result.image or ''!s:<11}"
                 lines.append(f"{row} {result.status:<5} {counts}".rstrip())
                 lines += [f"      {result.detail}"] if result.detail else []
         statuses = [result.status for gpu in self.gpus for result in gpu.results]
