@@ -2,7 +2,6 @@
 
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/csrc/stable/accelerator.h>
-#include <torch/csrc/stable/tensor.h>
 
 #include <mutex>
 #include <stdexcept>
@@ -55,18 +54,13 @@ Context::Context(int device_index)
       stream_(current_stream(device_index)) {}
 
 void* Context::scratch(size_t bytes) {
-  const int64_t size = bytes;
-  const int64_t stride = 1;
-  AtenTensorHandle handle = nullptr;
-  if (aoti_torch_empty_strided(1, &size, &stride, aoti_torch_dtype_uint8(),
-                               aoti_torch_device_type_cuda(), device_.index,
-                               &handle) != AOTI_TORCH_SUCCESS) {
+  // A bare block, since a tensor around it would cost more host time than the allocation does.
+  void* block = nullptr;
+  if (aoti_torch_cuda_caching_allocator_raw_alloc(bytes, &block) != AOTI_TORCH_SUCCESS) {
     throw std::runtime_error("archwheel: out of memory for " + std::to_string(bytes) +
                              " bytes of scratch; free GPU memory or send fewer tokens");
   }
-  auto tensor = std::make_shared<torch::stable::Tensor>(handle);
-  scratch_.push_back(tensor);
-  return tensor->data_ptr();
+  return scratch_.emplace_back(block, aoti_torch_cuda_caching_allocator_raw_delete).get();
 }
 
 void check_cuda(cudaError_t status, const char* action) {

@@ -8,12 +8,12 @@
 
 namespace archwheel {
 
+// With the signature that it has in that version of CUDA.
 template <class Function>
-Function* driver_function(const char* name) {
-  constexpr int kSinceCuda = 12000;
+Function* driver_function(const char* name, int cuda_version = 12000) {
   void* function = nullptr;
   check_cuda(
-      cudaGetDriverEntryPointByVersion(name, &function, kSinceCuda, cudaEnableDefault, nullptr),
+      cudaGetDriverEntryPointByVersion(name, &function, cuda_version, cudaEnableDefault, nullptr),
       "finding a function of the driver");
   if (function == nullptr) {
     throw std::runtime_error("archwheel: this driver lacks " + std::string(name) + "; update it");

@@ -18,8 +18,11 @@ template <class... Parameters>
 void launch_record(void (*)(Parameters...), const volatile LaunchRecord& record,
                    KernelStates& states, const Context& context, const LaunchShape& shape,
                    std::type_identity_t<Parameters>... arguments) {
+  static_assert(sizeof...(Parameters) <= kMaxKernelArguments &&
+                (sizeof(Parameters) + ...) <= kMaxKernelArgumentBytes);
   void* pointers[] = {&arguments...};
-  launch_kernel(record, states, context, shape, pointers);
+  const size_t sizes[] = {sizeof(Parameters)...};
+  launch_kernel(record, states, context, shape, pointers, sizes);
 }
 
 // On SM 9.0 and later the kernel may start before the previous one on the stream has finished, so

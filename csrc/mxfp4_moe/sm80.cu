@@ -2,6 +2,7 @@
 // whole batch, so a weight is decoded once and a token fragment feeds eight MMAs. The main loop is
 // compiled for each batch width. Weights and tokens arrive through a ring of cp.async stages.
 #include "common/launch.cuh"
+#include "common/launch_group.h"
 #include "mxfp4_moe/direct.h"
 #include "mxfp4_moe/sorted_tasks.cuh"
 
@@ -147,14 +148,18 @@ __global__ __launch_bounds__(kThreads,
   }
 }
 
-void run(const Params& p, Context& context) {
-  if (direct::suits(p)) return direct::run(p, context);
+void run_sorted(const Params& p, Context& context) {
   const Work work = sort(p, kBatchUnits, context);
   const unsigned blocks = kBlocksPerSm * context.device().multiprocessors;
   with_dtype(p, [&]<class T>() {
     launch<gemm_kernel<T>, sizeof(Shared)>(context, {.grid = blocks, .block = kThreads}, p, work);
   });
   combine(p, work, context);
+}
+
+void run(const Params& p, Context& context) {
+  launch_together(context,
+                  [&] { direct::suits(p) ? direct::run(p, context) : run_sorted(p, context); });
 }
 
 }  // namespace archwheel::mxfp4_moe::sm80

@@ -3,6 +3,7 @@
 // while the wgmma of the block before is still running; the batch is the B operand, straight from
 // shared memory. The main loop is compiled for each batch width.
 #include "common/launch.cuh"
+#include "common/launch_group.h"
 #include "common/ptx_sm90_producer.cuh"
 #include "common/ptx_sm90a.cuh"
 #include "mxfp4_moe/direct.h"
@@ -205,8 +206,7 @@ TensorMap map_weights(const Weights& weights, int experts) {
                          BoxLayout::kPlain64Bit);
 }
 
-void run(const Params& p, Context& context) {
-  if (direct::suits(p)) return direct::run(p, context);
+void run_sorted(const Params& p, Context& context) {
   const Work work = sort(p, kBatchUnits, context);
   const WeightMaps maps = {map_weights(p.gate_up, p.routing.experts),
                            map_weights(p.down, p.routing.experts)};
@@ -216,6 +216,11 @@ void run(const Params& p, Context& context) {
                                            maps);
   });
   combine(p, work, context);
+}
+
+void run(const Params& p, Context& context) {
+  launch_together(context,
+                  [&] { direct::suits(p) ? direct::run(p, context) : run_sorted(p, context); });
 }
 
 }  // namespace archwheel::mxfp4_moe::sm90a

@@ -47,7 +47,11 @@ def with_variant(**changes):
 @pytest.fixture(scope="module")
 def build(toolkit, tmp_path_factory):
     folder = tmp_path_factory.mktemp("ours")
-    sources = [SOURCES / "our_op.cpp", CSRC / "common/launch.cpp", CSRC / "common/context.cpp"]
+    sources = [
+        SOURCES / "our_op.cpp",
+        *CSRC.glob("common/launch*.cpp"),
+        CSRC / "common/context.cpp",
+    ]
     host = [compile_host(toolkit, each, folder / f"{each.stem}.o") for each in sources]
 
     def library(fault="kNone", images=IMAGES, extra=()):

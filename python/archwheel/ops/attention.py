@@ -59,7 +59,7 @@ def sink_attention(
         return out
     try:
         head_dim = q.shape[2]
-        op, variant = _native[q.device, q.dtype, head_dim, backend]
+        op, variant = _native[q.get_device(), q.dtype, head_dim, backend]
         factor = head_dim**-0.5 if scale is None else scale
         # The library would read a window of 0 as none.
         if window != 0 and factor >= 0 and may_skip_checks(out, q, k, v, sinks):
@@ -106,7 +106,7 @@ def _checked(
     def run_cuda(variant: str) -> None:
         op = compiled_op("sink_attention")
         op(*tensors, max_seqlen_q, max_seqlen_k, window or 0, scale, result, variant)
-        _native[q.device, q.dtype, head_dim, backend] = op, variant
+        _native[q.get_device(), q.dtype, head_dim, backend] = op, variant
 
     def run_triton() -> None:
         from archwheel.ops import triton_launch

@@ -27,7 +27,7 @@ def fused_a_gemm(
         return out
     try:
         shape = weight.shape
-        op, variant = _native[x.device, x.dtype, shape, backend]
+        op, variant = _native[x.get_device(), x.dtype, shape, backend]
         tokens = x.shape[0]
         if tokens <= MAX_TOKENS and may_skip_checks(out, x, weight):
             result = x.new_empty(tokens, shape[0]) if out is None else out
@@ -57,7 +57,7 @@ def _checked(x: Tensor, weight: Tensor, out: Tensor | None, backend: str | None)
     def run_cuda(variant: str) -> None:
         op = compiled_op("fused_a_gemm")
         op(x, weight, result, variant)
-        _native[x.device, x.dtype, weight.shape, backend] = op, variant
+        _native[x.get_device(), x.dtype, weight.shape, backend] = op, variant
 
     def run_reference() -> None:
         torch.mm(x, weight.T, out=result)

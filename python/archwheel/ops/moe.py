@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, contiguous_format, empty_like
+from torch import Tensor, empty_like
 from torch.compiler import is_compiling
 
 from archwheel.errors import InputError
@@ -55,9 +55,9 @@ def mxfp4_moe(
         return out
     try:
         chosen = top_k if topk_ids is None else topk_ids.shape[1]
-        op, variant = _native[x.device, x.dtype, alpha, limit, backend]
+        op, variant = _native[x.get_device(), x.dtype, alpha, limit, backend]
         if may_skip_checks(out, x, router_logits, topk_weights):
-            result = empty_like(x, memory_format=contiguous_format) if out is None else out
+            result = empty_like(x) if out is None else out
             op(x, *experts.tensors, *routing, chosen, alpha, limit, result, variant)
             return result
     except REFUSALS:
@@ -100,7 +100,7 @@ def _checked(
     def run_cuda(variant: str) -> None:
         op = compiled_op("mxfp4_moe")
         op(x, *experts.tensors, *routing, top_k, alpha, limit, result, variant)
-        _native[x.device, x.dtype, alpha, limit, backend] = op, variant
+        _native[x.get_device(), x.dtype, alpha, limit, backend] = op, variant
 
     def run_triton() -> None:
         from archwheel.ops import triton_launch
