@@ -77,7 +77,7 @@ __device__ inline void multiply(StripSums<Groups>& sums, WeightStream& stream,
     stream.wait_for_step();
 #pragma unroll
     for (int i = 0; i < kStepBlocks; ++i) {
-      if (i >= count) break;
+      if (i >= count) continue;  // with `break`, SM 10.0 and later put `tokens` in local memory
       Fragments weights;
       decode<T>(stream.tile(i), weights);
 #pragma unroll
