@@ -87,17 +87,13 @@ def card_ceilings() -> Ceilings:
     return Ceilings(2 * gibibyte.nbytes / copy_us / 1e6, 2 * size**3 / product_us / 1e6)
 
 
-class HostTimes(NamedTuple):
-    call_us: float
-    torch_mm_us: float
-
-
-def host_times(calls: Sequence[Call]) -> HostTimes:
-    """A small torch.mm takes turns with `calls`, to show how fast the CPU was at that moment."""
+def host_times(calls: Sequence[Call]) -> tuple[float, float]:
+    """Of `calls`, and of a small torch.mm that takes turns with them to show the CPU's speed."""
     square = torch.zeros(64, 64, dtype=torch.bfloat16, device="cuda")
     yardstick = [partial(torch.mm, square, square)]
     rounds = [(_burst(calls), _burst(yardstick)) for _ in range(_BURSTS)]
-    return HostTimes(*map(statistics.median, zip(*rounds, strict=True)))
+    call_us, mm_us = map(statistics.median, zip(*rounds, strict=True))
+    return call_us, mm_us
 
 
 def _burst(calls: Sequence[Call]) -> float:
