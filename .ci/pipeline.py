@@ -18,9 +18,9 @@ from archwheel.build.request import Request
 from archwheel.build.source import SourceTree
 from archwheel.build.toolkit import pinned_toolkit
 from archwheel.errors import ArchwheelError, GapError, InputError, ToolchainError
+from archwheel.formats.local_version import FAT
 from archwheel.index.add import add_files
-from archwheel.local_version import FAT
-from archwheel.stacks import find_stack, stack_table
+from archwheel.project.stacks import find_stack, stack_table
 
 SOURCE = SourceTree(Path(__file__).resolve().parent.parent)
 RUNNERS = {"x86_64": "ubuntu-24.04", "aarch64": "ubuntu-24.04-arm"}

@@ -10,7 +10,7 @@ from nox.command import CommandFailed
 
 from archwheel.build.fetch import uv_environment
 from archwheel.errors import ToolchainError
-from archwheel.stacks import find_stack
+from archwheel.project.stacks import find_stack
 
 ROOT = Path(__file__).resolve().parent.parent
 # Runs the package from this checkout, without installing it.

@@ -4,7 +4,7 @@ from pathlib import Path
 import nox
 
 from archwheel.errors import InputError
-from archwheel.manifest import MANIFEST_PATH, Manifest
+from archwheel.formats.manifest import MANIFEST_PATH, Manifest
 from sessions import install
 
 

@@ -64,7 +64,7 @@ def made_once(tmp_path_factory):
 def toolkit():
     """The default stack's pinned toolkit: .root, .nvcc, .cudart."""
     from archwheel.build.toolkit import pinned_toolkit
-    from archwheel.stacks import find_stack
+    from archwheel.project.stacks import find_stack
 
     return pinned_toolkit(find_stack())
 

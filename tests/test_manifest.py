@@ -3,7 +3,7 @@ import json
 import pytest
 
 from archwheel.errors import InputError
-from archwheel.manifest import BuiltStack, Manifest
+from archwheel.formats.manifest import BuiltStack, Manifest
 
 STACK = BuiltStack("cu130", "2.11.0", "3.6.0", "13.0", "2.11")
 

@@ -1,7 +1,7 @@
 import pytest
 
+from archwheel.formats.platform_tag import parse_linux_tag
 from archwheel.index.catalog import Entry
-from archwheel.platform_tag import parse_linux_tag
 
 
 @pytest.mark.parametrize(

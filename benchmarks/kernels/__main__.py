@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from archwheel.manifest import installed_manifest
+from archwheel.formats.manifest import installed_manifest
 from benchmarks.kernels import OURS, attention, fused_a, moe, report
 from benchmarks.kernels.run import measure
 from benchmarks.kernels.timing import card_ceilings

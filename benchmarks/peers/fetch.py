@@ -21,7 +21,7 @@ from archwheel.binary.elf import Elf
 from archwheel.binary.fatbin import find_fatbins
 from archwheel.build.toolkit import pinned_toolkit
 from archwheel.errors import ArchwheelError
-from archwheel.stacks import find_stack
+from archwheel.project.stacks import find_stack
 from benchmarks.peers import DEFAULT_FOLDER, xqa_library_name
 
 _VLLM = "vllm==0.35.0"

@@ -1,3 +1,9 @@
 """CUDA wheels per GPU architecture, proven from the binary."""
 
-__version__ = "0.1.0"
+import sys
+
+from archwheel._moved import MovedModules
+
+__version__ = "0.2.0"
+
+sys.meta_path.insert(0, MovedModules())

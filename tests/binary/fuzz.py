@@ -12,7 +12,7 @@ with atheris.instrument_imports(include=["archwheel"]):
     from tests.binary.readers import READERS, valid_inputs
 
 from archwheel.build.toolkit import pinned_toolkit
-from archwheel.stacks import find_stack
+from archwheel.project.stacks import find_stack
 from tests.binary.samples import compile_bodies, write_wheel
 
 

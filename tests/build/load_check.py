@@ -3,8 +3,8 @@
 import torch
 
 from archwheel import ops
-from archwheel.kernel_table import kernel_table
-from archwheel.manifest import LIBRARY_PATH, installed_manifest, installed_path
+from archwheel.formats.manifest import LIBRARY_PATH, installed_manifest, installed_path
+from archwheel.project.table import kernel_table
 
 manifest = installed_manifest()
 assert manifest is not None, "only the tools are installed"

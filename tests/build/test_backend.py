@@ -45,7 +45,7 @@ def test_the_tools_wheel_is_pure_and_fetches_nothing(tmp_path):
     assert wheel.name.endswith("-py3-none-any.whl")
     assert "Requires-Dist: torch" not in metadata_of(wheel)
     names = zipfile.ZipFile(wheel).namelist()
-    assert {"archwheel/build/backend.py", "archwheel/stacks.toml"} <= set(names)
+    assert {"archwheel/build/backend.py", "archwheel/project/stacks.toml"} <= set(names)
     assert not [name for name in names if "_native" in name]
     assert not (tmp_path / "cache").exists()
 

@@ -6,7 +6,7 @@ import pytest
 
 from archwheel.build import fetch
 from archwheel.errors import InputError, ToolchainError
-from archwheel.stacks import find_stack
+from archwheel.project.stacks import find_stack
 from tests.build.toy_tree import ROOT
 
 

@@ -2,7 +2,7 @@ import pytest
 
 from archwheel.build.source import SourceTree
 from archwheel.errors import InputError
-from archwheel.kernel_table import kernel_table
+from archwheel.project.table import kernel_table
 from tests.build.toy_tree import ROOT, TOY
 
 

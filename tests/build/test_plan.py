@@ -9,8 +9,8 @@ from archwheel.build.plan import make_plan
 from archwheel.build.request import Request
 from archwheel.cli import main
 from archwheel.errors import InputError
-from archwheel.kernel_table import kernel_table
-from archwheel.local_version import LocalVersion
+from archwheel.formats.local_version import LocalVersion
+from archwheel.project.table import kernel_table
 from tests.build.toy_tree import TOY
 
 TABLE = kernel_table(TOY / "kernels.toml")

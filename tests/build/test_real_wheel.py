@@ -7,8 +7,8 @@ import sys
 from pathlib import Path
 
 from archwheel.arch.sm import Sm
-from archwheel.kernel_table import kernel_table
-from archwheel.manifest import LIBRARY_PATH
+from archwheel.formats.manifest import LIBRARY_PATH
+from archwheel.project.table import kernel_table
 from tests.binary.oracle import cuobjdump
 from tests.build.toy_tree import manifest_of
 

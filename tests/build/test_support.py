@@ -10,8 +10,8 @@ from archwheel.build.support import (
     write_support_page,
 )
 from archwheel.errors import GapError, InputError
-from archwheel.evidence import read_runs, record_runs
-from archwheel.manifest import BuiltOp, BuiltStack, BuiltVariant, Manifest
+from archwheel.formats.evidence import read_runs, record_runs
+from archwheel.formats.manifest import BuiltOp, BuiltStack, BuiltVariant, Manifest
 
 HOPPER = Sm(9, 0)
 

@@ -18,8 +18,8 @@ from archwheel.build.fetch import from_pypi
 from archwheel.build.release import check_release
 from archwheel.cli import main
 from archwheel.errors import GapError
-from archwheel.manifest import LIBRARY_PATH
-from archwheel.stacks import find_stack
+from archwheel.formats.manifest import LIBRARY_PATH
+from archwheel.project.stacks import find_stack
 from archwheel.verify import verify_paths
 from tests.build.toy_tree import archwheel, command, make_toy_tree, manifest_of, metadata_of
 

@@ -7,7 +7,7 @@ import sys
 import zipfile
 from pathlib import Path
 
-from archwheel.manifest import MANIFEST_PATH, Manifest
+from archwheel.formats.manifest import MANIFEST_PATH, Manifest
 
 ROOT = Path(__file__).resolve().parents[2]
 TOY = Path(__file__).with_name("toy")

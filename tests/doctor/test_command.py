@@ -6,7 +6,7 @@ import time
 import pytest
 
 from archwheel.doctor import isolation
-from archwheel.manifest import LIBRARY_PATH
+from archwheel.formats.manifest import LIBRARY_PATH
 from tests.index.environments import Environment
 from tests.index.wheels import RELEASE, our_wheel, publish_unverified, torch_wheel
 

@@ -8,12 +8,12 @@ import pytest
 from archwheel.arch.gpus import Gpu, LocalGpus
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
-from archwheel.dispatch.choice import Setup, choose
-from archwheel.dispatch.support import Cause, Rejection
-from archwheel.dispatch.triton_probe import Assembler
 from archwheel.doctor.diagnosis import diagnose
 from archwheel.doctor.facts import Facts, Torch, TritonVerdict
 from archwheel.doctor.report import to_json, to_text
+from archwheel.runtime.choice import Setup, choose
+from archwheel.runtime.support import Cause, Rejection
+from archwheel.runtime.triton_probe import Assembler
 from tests.index.wheels import manifest_for
 
 INSTALL = "archwheel install --index file:///index/"
@@ -179,7 +179,7 @@ def test_each_fault_has_its_cause_and_one_fix(case):
 
 
 def test_with_no_index_the_fix_builds_for_every_gpu_and_for_the_driver(monkeypatch):
-    monkeypatch.setattr("archwheel.fixes.known_index", lambda: None)
+    monkeypatch.setattr("archwheel.runtime.fixes.known_index", lambda: None)
     problem = diagnose(machine("8.6 9.0", "cu130.sm86", **OLD_DRIVER)).problems[0]
     assert problem.fix.startswith("nox -s build -- --arch '8.6;9.0' --stack cu128 && ")
     assert " torch==2.10.0 dist/" in problem.fix

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from archwheel.errors import ToolchainError
-from archwheel.manifest import installed_manifest
+from archwheel.formats.manifest import installed_manifest
 from tests.gpu.variants import EvidenceRecorder, loadable, tag_with_variants
 
 HERE = Path(__file__).parent

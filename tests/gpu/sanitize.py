@@ -12,7 +12,7 @@ from pathlib import Path
 
 from archwheel import ops
 from archwheel.errors import GapError, ToolchainError
-from archwheel.kernel_table import kernel_table
+from archwheel.project.table import kernel_table
 
 TOOLS = ("memcheck", "racecheck")
 OVERRUN = """

@@ -13,7 +13,7 @@ import torch
 from archwheel import ops
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
-from archwheel.manifest import installed_manifest
+from archwheel.formats.manifest import installed_manifest
 from archwheel.ops import loader
 from archwheel.selftest.cases import (
     assert_close,

@@ -13,8 +13,8 @@ import torch
 import archwheel
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
-from archwheel.evidence import read_runs
-from archwheel.manifest import (
+from archwheel.formats.evidence import read_runs
+from archwheel.formats.manifest import (
     LIBRARY_PATH,
     MANIFEST_PATH,
     BuiltOp,

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from archwheel import ops
-from archwheel.manifest import installed_manifest
+from archwheel.formats.manifest import installed_manifest
 from archwheel.selftest.cases import assert_close, attention_inputs, relative_error
 
 pytestmark = pytest.mark.op("sink_attention")

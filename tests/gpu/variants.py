@@ -6,8 +6,8 @@ from pathlib import Path
 
 import torch
 
-from archwheel.evidence import record_runs
-from archwheel.manifest import installed_manifest
+from archwheel.formats.evidence import record_runs
+from archwheel.formats.manifest import installed_manifest
 from archwheel.ops.dispatcher import device_sm, loadable_variants
 
 _PROPERTY = "archwheel_variant"

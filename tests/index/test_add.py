@@ -10,8 +10,8 @@ import pytest
 
 from archwheel.cli import main
 from archwheel.errors import InputError
+from archwheel.formats.manifest import LIBRARY_PATH, MANIFEST_PATH
 from archwheel.index.catalog import catalog_from_json
-from archwheel.manifest import LIBRARY_PATH, MANIFEST_PATH
 from tests.index.pages import anchors, check_index, snapshot
 from tests.index.wheels import (
     CPU,

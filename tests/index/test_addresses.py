@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from archwheel import fixes, index_url
 from archwheel.arch.sm import Sm
 from archwheel.cli import main
+from archwheel.runtime import fixes, index_url
 from tests.index.wheels import RELEASE
 
 

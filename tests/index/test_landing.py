@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from archwheel.evidence import Run
+from archwheel.formats.evidence import Run
 from archwheel.index import landing
 from archwheel.index.add import set_yanked
 from tests.index.wheels import RELEASE, entry_for

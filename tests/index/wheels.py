@@ -17,13 +17,13 @@ from pathlib import Path
 import archwheel
 from archwheel.arch.image import Image
 from archwheel.arch.parse import FAT_PTX, fat_sms
+from archwheel.formats.local_version import LocalVersion
+from archwheel.formats.manifest import MANIFEST_PATH, BuiltOp, BuiltStack, BuiltVariant, Manifest
 from archwheel.index.add import publish
 from archwheel.index.catalog import Entry
 from archwheel.index.upload import read_upload
-from archwheel.kernel_table import kernel_table
-from archwheel.local_version import LocalVersion
-from archwheel.manifest import MANIFEST_PATH, BuiltOp, BuiltStack, BuiltVariant, Manifest
-from archwheel.stacks import find_stack
+from archwheel.project.stacks import find_stack
+from archwheel.project.table import kernel_table
 
 CPU = platform.machine()
 PLATFORM = f"manylinux_2_28_{CPU}"

@@ -3,9 +3,9 @@ import random
 import pytest
 
 from archwheel.arch.sm import Sm, sm_table
-from archwheel.dispatch.choice import BACKENDS, choose
-from archwheel.dispatch.support import Cause, Rejection
 from archwheel.errors import InputError
+from archwheel.runtime.choice import BACKENDS, choose
+from archwheel.runtime.support import Cause, Rejection
 from tests.ops.wheels import setup_with
 
 AMPERE, HOPPER, SPARK = Sm(8, 6), Sm(9, 0), Sm(12, 1)

@@ -10,7 +10,8 @@ from functools import partial
 import pytest
 import torch
 
-from archwheel import manifest, ops
+from archwheel import ops
+from archwheel.formats import manifest
 from archwheel.ops import dispatcher, loader
 from tests.ops.calls import forget_choices
 

@@ -9,7 +9,7 @@ import torch
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
 from archwheel.cli import main
-from archwheel.evidence import read_runs
+from archwheel.formats.evidence import read_runs
 from archwheel.ops import loader
 from archwheel.selftest import run
 from archwheel.selftest.report import GpuReport, Report, Result

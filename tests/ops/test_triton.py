@@ -48,7 +48,7 @@ for op in ("sink_attention", "mxfp4_moe"):
 
 PROBE = """
 import sys
-from archwheel.dispatch.triton_probe import Sm, probe_triton
+from archwheel.runtime.triton_probe import Sm, probe_triton
 print(probe_triton(Sm(8, 6)), probe_triton(Sm(12, 1)), probe_triton(Sm(11, 0)), sep="\\n")
 assert "torch" not in sys.modules
 """

@@ -2,8 +2,8 @@
 
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
-from archwheel.dispatch.choice import Setup
-from archwheel.manifest import BuiltOp, BuiltStack, BuiltVariant, Manifest
+from archwheel.formats.manifest import BuiltOp, BuiltStack, BuiltVariant, Manifest
+from archwheel.runtime.choice import Setup
 
 STACK = BuiltStack("cu130", "2.11.0", "3.6.0", "13.0", "2.11")
 

@@ -9,7 +9,7 @@ import pytest
 from archwheel.arch.parse import fat_sms
 from archwheel.build import backend
 from archwheel.errors import InputError
-from archwheel.stacks import find_stack, stack_table
+from archwheel.project.stacks import find_stack, stack_table
 from tests.index.wheels import RELEASE, our_wheel
 
 ROOT = Path(__file__).resolve().parents[2]

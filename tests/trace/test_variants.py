@@ -4,7 +4,7 @@ import pytest
 
 from archwheel.binary.trace.objects import trace_objects
 from archwheel.errors import InputError
-from archwheel.manifest import LIBRARY_PATH, MANIFEST_PATH, Manifest
+from archwheel.formats.manifest import LIBRARY_PATH, MANIFEST_PATH, Manifest
 from tests.trace.samples import CROSS, SOURCES, Build, kernel_numbers, trace_file
 
 SECTIONS = "-O2 -ffunction-sections -fdata-sections"

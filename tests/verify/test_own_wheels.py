@@ -11,7 +11,7 @@ from archwheel.arch.sm import Sm
 from archwheel.binary.elf import Elf
 from archwheel.binary.fatbin import find_fatbins
 from archwheel.errors import GapError
-from archwheel.manifest import (
+from archwheel.formats.manifest import (
     LIBRARY_PATH,
     MANIFEST_PATH,
     BuiltOp,

@@ -8,7 +8,7 @@ from archwheel.arch.image import Image
 from archwheel.build.cut import cut_fatbin
 from archwheel.build.plan import PlannedOp, WheelPlan
 from archwheel.build.source import SourceTree
-from archwheel.local_version import slice_name
+from archwheel.formats.local_version import slice_name
 
 _REGISTRATION = """\
 // Generated from the kernel table.

@@ -10,8 +10,8 @@ from pathlib import Path
 from archwheel.build.process import run_tool
 from archwheel.build.source import SourceTree
 from archwheel.build.toolchain import pinned_tools
-from archwheel.manifest import LIBRARY_PATH, MANIFEST_PATH, Manifest
-from archwheel.stacks import lock
+from archwheel.formats.manifest import LIBRARY_PATH, MANIFEST_PATH, Manifest
+from archwheel.project.stacks import lock
 
 
 def manylinux_tag(cpu: str) -> str:

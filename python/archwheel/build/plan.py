@@ -18,9 +18,9 @@ from archwheel.arch.sm import Sm, sm_table
 from archwheel.build.request import ARCH_VARIABLE, Request
 from archwheel.build.toolkit import Toolkit, named_toolkit
 from archwheel.errors import InputError
-from archwheel.kernel_table import Op, Variant
-from archwheel.local_version import FAT, LocalVersion, slice_name
-from archwheel.stacks import Stack, find_stack
+from archwheel.formats.local_version import FAT, LocalVersion, slice_name
+from archwheel.project.stacks import Stack, find_stack
+from archwheel.project.table import Op, Variant
 
 
 @dataclass(frozen=True)

@@ -12,8 +12,8 @@ from archwheel.build.request import Request
 from archwheel.build.source import SourceTree
 from archwheel.build.wheels import Workspace, build_wheels
 from archwheel.errors import GapError, InputError
-from archwheel.local_version import FAT, LocalVersion
-from archwheel.stacks import find_stack, lock, stack_table
+from archwheel.formats.local_version import FAT, LocalVersion
+from archwheel.project.stacks import find_stack, lock, stack_table
 from archwheel.verify import require_verified
 
 MEGABYTE = 10**6

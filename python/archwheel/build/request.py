@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from archwheel.arch.gpus import local_gpus
 from archwheel.arch.tokens import split_tokens
 from archwheel.errors import InputError
-from archwheel.kernel_table import Op
+from archwheel.project.table import Op
 
 ARCH_VARIABLE = "TORCH_CUDA_ARCH_LIST"
 _CPUS = {"x86_64": ("x86_64", "amd64", "x64"), "aarch64": ("aarch64", "arm64", "sbsa")}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archwheel.errors import InputError
-from archwheel.kernel_table import Op, kernel_table
+from archwheel.project.table import Op, kernel_table
 
 _TABLE = "python/archwheel/kernels.toml"
 _QUOTED_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)

@@ -9,9 +9,9 @@ from archwheel.arch.sm import Sm, sm_table
 from archwheel.build.process import say
 from archwheel.build.source import SourceTree
 from archwheel.errors import GapError
-from archwheel.evidence import PACKAGED_EVIDENCE, Run, format_runs, read_runs, standing
-from archwheel.kernel_table import Op
-from archwheel.stacks import find_stack
+from archwheel.formats.evidence import PACKAGED_EVIDENCE, Run, format_runs, read_runs, standing
+from archwheel.project.stacks import find_stack
+from archwheel.project.table import Op
 
 PAGE = "docs/support.md"
 

@@ -12,7 +12,7 @@ from archwheel.build.plan import Plan
 from archwheel.build.process import run_tool
 from archwheel.build.toolkit import Toolkit, find_cudart, pinned_toolkit
 from archwheel.errors import ToolchainError
-from archwheel.stacks import lock
+from archwheel.project.stacks import lock
 
 _OLDEST_GCC = 11  # for the C++20 in csrc/
 

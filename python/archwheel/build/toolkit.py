@@ -11,7 +11,7 @@ from archwheel.arch.parse import dotted
 from archwheel.build.fetch import cached_folder, from_conda_forge, from_pypi
 from archwheel.build.process import run_tool
 from archwheel.errors import ArchwheelError, InputError
-from archwheel.stacks import Stack
+from archwheel.project.stacks import Stack
 
 _VARIABLES = ("CUDACXX", "CUDA_HOME", "CUDA_PATH")
 

@@ -96,5 +96,5 @@ def _read(path: Path) -> int | str | None:
 
 
 def _source_hash(package: Path) -> str:
-    sources = [*sorted(package.glob("triton_kernels/*.py")), package / "dispatch/triton_probe.py"]
+    sources = [*sorted(package.glob("triton_kernels/*.py")), package / "runtime/triton_probe.py"]
     return hashlib.sha256(b"\0".join(path.read_bytes() for path in sources)).hexdigest()[:16]

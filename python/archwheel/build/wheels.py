@@ -26,7 +26,7 @@ from archwheel.build.source import SourceTree
 from archwheel.build.toolchain import pinned_triton, provide_toolchain
 from archwheel.build.triton_check import check_triton
 from archwheel.errors import GapError, InputError
-from archwheel.manifest import BuiltOp, BuiltStack, BuiltVariant, Manifest
+from archwheel.formats.manifest import BuiltOp, BuiltStack, BuiltVariant, Manifest
 from archwheel.verify import require_verified
 
 _SPECIAL_TO_TOOLS = re.compile(r"""[,:;$`"'\\\n]""")

@@ -13,15 +13,15 @@ from archwheel.index.choose import images_on
 from archwheel.index.fetch import fetch_catalog
 from archwheel.index.install import installer_command, pick, run_installer
 from archwheel.index.machine import this_machine
-from archwheel.index_url import (
+from archwheel.project.stacks import find_stack
+from archwheel.runtime.index_url import (
     INDEX_VARIABLE,
     known_index,
     normalize_index,
     record_index,
     without_credentials,
 )
-from archwheel.installers import INSTALLER_NAMES, assumed_installer, find_installer
-from archwheel.stacks import find_stack
+from archwheel.runtime.installers import INSTALLER_NAMES, assumed_installer, find_installer
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

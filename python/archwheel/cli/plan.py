@@ -10,8 +10,8 @@ from archwheel.build.plan_report import plan_json, plan_text
 from archwheel.build.request import ARCH_VARIABLE, Request
 from archwheel.build.source import find_source, is_source
 from archwheel.errors import InputError
-from archwheel.kernel_table import kernel_table
-from archwheel.stacks import stack_table
+from archwheel.project.stacks import stack_table
+from archwheel.project.table import kernel_table
 
 
 def add_build_options(parser: argparse.ArgumentParser) -> None:

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from archwheel.arch.image import choose_image
 from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
-from archwheel.dispatch.choice import Setup, choose, library_rejection
-from archwheel.dispatch.support import Cause, Rejection, Support
 from archwheel.doctor.facts import Facts
 from archwheel.doctor.remedy import (
     RELOAD_DRIVER,
@@ -16,10 +14,12 @@ from archwheel.doctor.remedy import (
     uncovered_by_torch,
 )
 from archwheel.errors import InputError
-from archwheel.fixes import archwheel_command
-from archwheel.index_url import known_index
-from archwheel.kernel_table import kernel_table
-from archwheel.stacks import find_stack
+from archwheel.project.stacks import find_stack
+from archwheel.project.table import kernel_table
+from archwheel.runtime.choice import Setup, choose, library_rejection
+from archwheel.runtime.fixes import archwheel_command
+from archwheel.runtime.index_url import known_index
+from archwheel.runtime.support import Cause, Rejection, Support
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ from importlib.util import find_spec
 from archwheel.arch.gpus import LocalGpus
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
-from archwheel.dispatch.support import Rejection
-from archwheel.dispatch.triton_probe import Assembler, broken_triton, find_assembler, probe_triton
 from archwheel.doctor.isolation import Isolated
 from archwheel.errors import InputError
-from archwheel.manifest import Manifest, installed_manifest
+from archwheel.formats.manifest import Manifest, installed_manifest
+from archwheel.runtime.support import Rejection
+from archwheel.runtime.triton_probe import Assembler, broken_triton, find_assembler, probe_triton
 from archwheel.triton_kernels.configs import TRITON_MIN_SM
 
 

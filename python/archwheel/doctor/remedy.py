@@ -8,9 +8,9 @@ from archwheel.arch.image import choose_image
 from archwheel.arch.parse import fat_sms
 from archwheel.arch.sm import Sm, sm_table
 from archwheel.doctor.facts import Facts
-from archwheel.fixes import torch_fix, wheel_fix, without_kernels
 from archwheel.index.choose import covers
-from archwheel.stacks import Stack, find_stack, published_stack, stack_table
+from archwheel.project.stacks import Stack, find_stack, published_stack, stack_table
+from archwheel.runtime.fixes import torch_fix, wheel_fix, without_kernels
 
 RELOAD_DRIVER = "sudo reboot  # loads the installed driver's kernel modules afresh"
 

@@ -12,8 +12,8 @@ from packaging.utils import parse_sdist_filename, parse_wheel_filename
 from packaging.version import Version
 
 from archwheel.errors import InputError
-from archwheel.manifest import Manifest
-from archwheel.platform_tag import LinuxTag, parse_linux_tag
+from archwheel.formats.manifest import Manifest
+from archwheel.formats.platform_tag import LinuxTag, parse_linux_tag
 
 FORMAT_VERSION = 1
 CATALOG_NAME = "catalog.json"

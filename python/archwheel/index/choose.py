@@ -10,9 +10,9 @@ from packaging.version import Version
 from archwheel.arch.image import Image
 from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
+from archwheel.formats.manifest import Manifest
 from archwheel.index.catalog import Entry
 from archwheel.index.machine import InstalledTorch, Machine
-from archwheel.manifest import Manifest
 
 
 class Obstacle(IntEnum):

@@ -9,7 +9,7 @@ from urllib.request import Request, urlopen
 
 from archwheel.errors import InputError, ToolchainError
 from archwheel.index.catalog import CATALOG_NAME, PROJECT, TOOLS_ROOT, Entry, catalog_from_json
-from archwheel.index_url import without_credentials
+from archwheel.runtime.index_url import without_credentials
 
 _TIMEOUT_SECONDS = 30
 _MAX_CATALOG_BYTES = 64 << 20

@@ -11,14 +11,14 @@ from packaging.version import Version
 
 from archwheel.arch.sm import sm_table
 from archwheel.errors import GapError, ToolchainError
-from archwheel.fixes import build_command, install_command, without_kernels
+from archwheel.formats.manifest import MANIFEST_PATH
 from archwheel.index.catalog import PROJECT, Entry
 from archwheel.index.choose import Obstacle, best_wheel, choose_wheel, torch_gap, why_not
 from archwheel.index.machine import Machine, installed_torch
 from archwheel.index.requirements import requirements
-from archwheel.index_url import without_credentials
-from archwheel.installers import Installer
-from archwheel.manifest import MANIFEST_PATH
+from archwheel.runtime.fixes import build_command, install_command, without_kernels
+from archwheel.runtime.index_url import without_credentials
+from archwheel.runtime.installers import Installer
 
 # Finds the package as a new process would, without running any of it.
 _LOCATE = f"""

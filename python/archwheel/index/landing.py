@@ -10,7 +10,7 @@ from jinja2 import Environment, StrictUndefined, Template
 
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm, sm_table
-from archwheel.evidence import Run, read_runs, standing
+from archwheel.formats.evidence import Run, read_runs, standing
 from archwheel.index.catalog import Entry
 from archwheel.index.choose import best_wheel, covers
 from archwheel.index.pages import file_path

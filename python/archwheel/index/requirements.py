@@ -2,10 +2,10 @@
 
 from packaging.version import Version
 
-from archwheel.fixes import torch_pin
 from archwheel.index.catalog import PROJECT, Entry
 from archwheel.index.machine import InstalledTorch
-from archwheel.stacks import find_stack
+from archwheel.project.stacks import find_stack
+from archwheel.runtime.fixes import torch_pin
 
 
 def requirements(

@@ -17,9 +17,9 @@ from packaging.version import Version
 from archwheel.arch.image import Image
 from archwheel.arch.parse import fat_sms
 from archwheel.errors import GapError, InputError
+from archwheel.formats.local_version import FAT, LocalVersion
+from archwheel.formats.manifest import MANIFEST_PATH, Manifest
 from archwheel.index.catalog import PROJECT, Entry, outline, version_of
-from archwheel.local_version import FAT, LocalVersion
-from archwheel.manifest import MANIFEST_PATH, Manifest
 
 _DAMAGE = (
     zipfile.BadZipFile,

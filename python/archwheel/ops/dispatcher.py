@@ -11,10 +11,10 @@ from typing import NamedTuple
 import torch
 
 from archwheel.arch.sm import Sm
-from archwheel.dispatch.choice import check_op_name, choose, split_backend
-from archwheel.dispatch.support import Cause, Rejection, Support
 from archwheel.errors import GapError, InputError
 from archwheel.ops import loader
+from archwheel.runtime.choice import check_op_name, choose, split_backend
+from archwheel.runtime.support import Cause, Rejection, Support
 from archwheel.triton_kernels.configs import BFLOAT16_MIN_SM, TRITON_OPS
 
 STRICT_VARIABLE = "ARCHWHEEL_STRICT"

@@ -6,9 +6,9 @@ from functools import cache
 
 import torch
 
-from archwheel.dispatch.choice import Setup, library_rejection
 from archwheel.errors import InputError
-from archwheel.manifest import LIBRARY_PATH, installed_manifest, installed_path
+from archwheel.formats.manifest import LIBRARY_PATH, installed_manifest, installed_path
+from archwheel.runtime.choice import Setup, library_rejection
 
 
 @cache

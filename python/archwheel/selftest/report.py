@@ -7,8 +7,8 @@ from typing import Any
 
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
-from archwheel.evidence import Run, format_runs
-from archwheel.manifest import Manifest
+from archwheel.formats.evidence import Run, format_runs
+from archwheel.formats.manifest import Manifest
 
 SCHEMA = 1
 

@@ -15,12 +15,12 @@ import torch
 from archwheel import __version__
 from archwheel.arch.gpus import local_gpus
 from archwheel.arch.sm import Sm
-from archwheel.dispatch.choice import choose
-from archwheel.dispatch.support import Cause
 from archwheel.errors import ToolchainError
-from archwheel.kernel_table import kernel_table
 from archwheel.ops import loader
 from archwheel.ops.dispatcher import loadable_variants
+from archwheel.project.table import kernel_table
+from archwheel.runtime.choice import choose
+from archwheel.runtime.support import Cause
 from archwheel.selftest.report import GpuReport, Report, Result
 from archwheel.triton_kernels.configs import TRITON_OPS
 

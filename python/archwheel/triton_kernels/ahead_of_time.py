@@ -14,7 +14,7 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from archwheel.arch.sm import Sm
-from archwheel.dispatch.triton_probe import probe_triton
+from archwheel.runtime.triton_probe import probe_triton
 from archwheel.triton_kernels.attention import attention_kernel
 from archwheel.triton_kernels.configs import (
     ASSEMBLER,

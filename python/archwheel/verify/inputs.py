@@ -13,7 +13,7 @@ from typing import NamedTuple
 from archwheel.binary import elf, fatbin, limits, wheel
 from archwheel.binary.buffer import FormatError
 from archwheel.errors import InputError, ToolchainError
-from archwheel.manifest import LIBRARY_PATH, MANIFEST_PATH, Manifest
+from archwheel.formats.manifest import LIBRARY_PATH, MANIFEST_PATH, Manifest
 from archwheel.verify.installed import installed_files
 from archwheel.verify.names import printable
 

@@ -10,8 +10,8 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from archwheel.arch.image import Image
 from archwheel.arch.parse import dotted
 from archwheel.binary.host import HostNeeds
-from archwheel.manifest import BuiltVariant, Manifest
-from archwheel.platform_tag import parse_linux_tag
+from archwheel.formats.manifest import BuiltVariant, Manifest
+from archwheel.formats.platform_tag import parse_linux_tag
 from archwheel.verify.library import Library
 from archwheel.verify.names import short_name
 from archwheel.verify.results import Problem

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from archwheel.arch.image import choose_image
 from archwheel.arch.sm import Sm, sm_table
-from archwheel.manifest import BuiltOp, BuiltVariant, Manifest
+from archwheel.formats.manifest import BuiltOp, BuiltVariant, Manifest
 from archwheel.verify.judge import kernel_verdicts, status_problem
 from archwheel.verify.kernels import no_image_reason
 from archwheel.verify.library import Library

@@ -7,7 +7,7 @@ from typing import Literal
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
 from archwheel.binary.host import Version
-from archwheel.manifest import Manifest
+from archwheel.formats.manifest import Manifest
 from archwheel.verify.status import Status, Verdict
 
 TargetSource = Literal["asked", "manifest", "local", "none"]

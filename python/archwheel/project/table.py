@@ -53,7 +53,7 @@ class Op:
 
 def kernel_table(path: Path | None = None) -> Mapping[str, Op]:
     """The ops by name, from `path` or from the table in this package."""
-    path = path or Path(__file__).with_name("kernels.toml")
+    path = path or Path(__file__).parents[1] / "kernels.toml"
     try:
         rows = tomllib.loads(path.read_text("utf-8-sig"))["ops"]
         table = {name: _read_op(name, row) for name, row in rows.items()}

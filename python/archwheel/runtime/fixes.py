@@ -16,11 +16,11 @@ from pathlib import Path
 from archwheel import __version__
 from archwheel.arch.sm import Sm, sm_table
 from archwheel.errors import InputError
-from archwheel.index_url import INDEX_VARIABLE, known_index, without_credentials
-from archwheel.installers import Installer, assumed_installer, find_installer
-from archwheel.kernel_table import kernel_table
-from archwheel.local_version import LocalVersion, slice_name
-from archwheel.stacks import Stack, find_stack, published_stack
+from archwheel.formats.local_version import LocalVersion, slice_name
+from archwheel.project.stacks import Stack, find_stack, published_stack
+from archwheel.project.table import kernel_table
+from archwheel.runtime.index_url import INDEX_VARIABLE, known_index, without_credentials
+from archwheel.runtime.installers import Installer, assumed_installer, find_installer
 
 _ASSEMBLER_FOLDER = "~/.cache/archwheel/ptxas"
 

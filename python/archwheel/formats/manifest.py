@@ -103,7 +103,7 @@ class Manifest:
 
 def installed_path(wheel_path: str) -> Path:
     """Where a file of our wheel lies in this installation."""
-    return Path(__file__).parent.parent / wheel_path
+    return Path(__file__).parents[2] / wheel_path
 
 
 def installed_manifest() -> Manifest | None:

@@ -8,12 +8,12 @@ from types import MappingProxyType
 
 from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
-from archwheel.dispatch.support import Cause, Rejection, Support
-from archwheel.dispatch.triton_probe import probe_triton
 from archwheel.errors import InputError
-from archwheel.fixes import torch_fix, wheel_fix
-from archwheel.kernel_table import kernel_table
-from archwheel.manifest import Manifest
+from archwheel.formats.manifest import Manifest
+from archwheel.project.table import kernel_table
+from archwheel.runtime.fixes import torch_fix, wheel_fix
+from archwheel.runtime.support import Cause, Rejection, Support
+from archwheel.runtime.triton_probe import probe_triton
 from archwheel.triton_kernels.configs import TRITON_MIN_SM, TRITON_OPS
 
 BACKENDS = ("cuda", "triton", "reference")

@@ -12,10 +12,10 @@ from pathlib import Path
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
 from archwheel.errors import InputError
-from archwheel.manifest import Manifest
+from archwheel.formats.manifest import Manifest
 
 FORMAT_VERSION = 1
-PACKAGED_EVIDENCE = Path(__file__).with_name("evidence.json")
+PACKAGED_EVIDENCE = Path(__file__).parents[1] / "evidence.json"
 
 
 @dataclass(frozen=True, order=True)

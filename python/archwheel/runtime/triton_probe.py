@@ -10,9 +10,9 @@ from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from archwheel.arch.sm import Sm
-from archwheel.dispatch.support import Cause, Rejection
-from archwheel.fixes import assembler_fix, torch_fix
-from archwheel.stacks import find_stack
+from archwheel.project.stacks import find_stack
+from archwheel.runtime.fixes import assembler_fix, torch_fix
+from archwheel.runtime.support import Cause, Rejection
 
 _EMPTY_KERNEL = ".version 6.4 .target sm_75 .address_size 64 .visible .entry probe() { ret; }"
 _TIMEOUT_SECONDS = 60

@@ -1,1 +1,0 @@
-"""Which back end serves an op on a GPU, and why. Works without torch."""

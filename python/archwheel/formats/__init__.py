@@ -1,0 +1,1 @@
+"""What archwheel stores and reads back: manifests, versions, tags and evidence."""

@@ -1,0 +1,1 @@
+"""What a project is: its table of ops, and the stacks that it builds with."""
