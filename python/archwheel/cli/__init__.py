@@ -13,7 +13,10 @@ from archwheel.errors import ArchwheelError, ToolchainError
 # asked for is imported, so no command pays for another's dependencies.
 COMMANDS = {
     "plan": "show what a build would compile, and why",
-    "build": "build verified wheels",
+    "build": "build verified wheels of any CUDA project",
+    "slice": "cut a finished wheel down to the code that a GPU would load",
+    "toolchain": "fetch the pinned CUDA toolchain, and print the exports that use it",
+    "new": "start a project whose ops are compiled and guarded per GPU",
     "release": "build the fat wheel, every slice and the sdist, as an index",
     "verify": "show which ops of a wheel, library or folder run on which GPUs",
     "index": "publish wheels in a static index",
