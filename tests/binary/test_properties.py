@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from archwheel.arch.image import Image, choose_image
-from archwheel.arch.sm import Sm
+from archwheel.arch.sm import Sm, tegra_sms
 from archwheel.binary.buffer import FormatError
 from tests.binary.readers import READERS, read_wheel, valid_inputs
 from tests.binary.samples import patched, write_wheel
@@ -59,6 +59,8 @@ def test_wheel_reader_returns_what_zipfile_wrote(tmp_path, compression):
 @given(sms, st.integers(0, 9), st.booleans())
 def test_reach_grows_from_a_to_f_to_plain(sm, minor, ptx):
     for device in sm, Sm(sm.major, minor), Sm(sm.major + 1, minor), Sm(sm.major - 1, minor):
+        if {sm, device} & tegra_sms():
+            continue
         specific, family, plain = (Image(sm, each, ptx).runs_on(device) for each in ("a", "f", ""))
         assert specific == (device == sm)
         assert specific <= family <= plain <= (device >= sm)

@@ -143,7 +143,10 @@ def test_a_wheel_is_found_exactly_when_one_covers_in_any_order(entries, sms):
     def runs(entry):
         targets = entry.manifest.targets
         return entry.cpu == "x86_64" and all(
-            any(each.major == sm.major and each.minor <= sm.minor for each in targets)
+            (
+                any(each.major == sm.major and each.minor <= sm.minor for each in targets)
+                and not sm_table()[sm].jetson
+            )
             or (entry.version.local.endswith("fat") and sm.major >= 9)
             for sm in sms
         )

@@ -27,7 +27,7 @@ from tests.verify.helpers import CSRC, SOURCES, compile_host, table, verify
 OP, KERNEL, SHARED_BYTES = "archwheel::fill", "fill_kernel", 64 * 1024
 WHEEL_NAME = f"archwheel-1.0-py3-none-linux_{machine()}.whl"
 IMAGES = ["sm_86", "sm_121", "compute_90"]
-SMALL_SMS = ["8.6", "8.8", "8.9", "12.0", "12.1"]
+SMALL_SMS = ["8.6", "8.9", "12.0", "12.1"]
 VARIANT = BuiltVariant(
     "sm80", Sm(8, 0), None, tuple(map(Image.from_name, IMAGES)), {KERNEL: SHARED_BYTES}
 )
@@ -134,7 +134,7 @@ def asking_for(library, shared_bytes):
     [
         (99 * 1024, []),
         (99 * 1024 + 1, SMALL_SMS),
-        (193 * 1024, [*SMALL_SMS, "8.7"]),
+        (193 * 1024, SMALL_SMS),
     ],
 )
 def test_dynamic_shared_memory_on_each_sm(sound, pack_wheel, shared_bytes, too_small):

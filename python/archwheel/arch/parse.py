@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from archwheel.arch.gpus import local_gpus
 from archwheel.arch.image import Image
-from archwheel.arch.sm import Sm, sm_table
+from archwheel.arch.sm import RENAMED, Sm, sm_table
 from archwheel.arch.tokens import split_tokens, squeeze
 from archwheel.errors import InputError
 
@@ -24,7 +24,6 @@ _RETIRED = {
     "Pascal": (60, 61, 62),
     "Volta": (70, 72),
 }
-_RENAMED = {Sm(10, 1): Sm(11, 0)}
 _FIRST_TOOLKIT_WITH_FAMILIES = (12, 9)
 _FAT_WORDS = ("fat", "all", "allmajor", "common")
 _NATIVE_WORDS = ("native", "auto")
@@ -211,8 +210,8 @@ class _TokenReader:
         elif any(sm.number in numbers for numbers in _RETIRED.values()):
             if self.toolkit is not None:
                 raise InputError(f"SM {sm} is older than {min(table)}, the oldest that is built")
-        elif sm in _RENAMED:
-            raise InputError(f"SM {sm} was renamed {_RENAMED[sm]} in CUDA 13")
+        elif sm in RENAMED:
+            raise InputError(f"SM {sm} was renamed {RENAMED[sm]} in CUDA 13")
         else:
             like_a_toolkit = sm.major in range(11, 15)
             doubt = f"{sm} looks like a CUDA version, not a GPU" if like_a_toolkit else "unknown SM"

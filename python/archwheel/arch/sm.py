@@ -33,6 +33,11 @@ class Sm(NamedTuple):
         return f"{self.major}.{self.minor}"
 
 
+# CUDA 13 gave Jetson Thor a new number.
+RENAMED = {Sm(10, 1): Sm(11, 0)}
+_RETIRED_TEGRAS = (32, 53, 62, 72)
+
+
 @dataclass(frozen=True)
 class SmInfo:
     """One row of sms.toml, which explains the fields."""
@@ -62,3 +67,10 @@ def sm_table() -> Mapping[Sm, SmInfo]:
         row["toolkit"] = tuple(int(part) for part in row["toolkit"].split("."))
         table[Sm.from_dotted(dotted)] = SmInfo(**row)
     return dict(sorted(table.items()))
+
+
+@cache
+def tegra_sms() -> frozenset[Sm]:
+    """The GPUs of NVIDIA's embedded chips, whose cubins run on no other GPU."""
+    current = [sm for sm, info in sm_table().items() if info.jetson]
+    return frozenset([*current, *RENAMED, *map(Sm.from_number, _RETIRED_TEGRAS)])
