@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from archwheel.build.process import run_tool
@@ -19,9 +20,9 @@ def manylinux_tag(cpu: str) -> str:
     return f"manylinux_{lock()['manylinux']['glibc'].replace('.', '_')}_{cpu}"
 
 
-def platform_tag(source: SourceTree, library: Path, cpu: str) -> str:
-    """What auditwheel finds true of the library."""
-    found = _ask_packer(source, "platform_tag", str(library), cpu)
+def platform_tag(libraries: Sequence[Path], cpu: str) -> str:
+    """What auditwheel finds true of the libraries together."""
+    found = _ask_packer(None, "platform_tag", list(map(str, libraries)), cpu)
     if not found.startswith("manylinux"):
         return found
     return max(found, manylinux_tag(cpu), key=lambda tag: list(map(int, re.findall(r"\d+", tag))))
@@ -37,15 +38,15 @@ def pack_compiled(source: SourceTree, library: Path, manifest: Manifest, folder:
         f"wheel.force-include.{manifest_file}": MANIFEST_PATH,
     }
     arguments = (str(folder), manifest.version, manifest.stack.min_torch, settings)
-    return folder / _ask_packer(source, "wheel", *arguments)
+    return folder / _ask_packer(source.root, "wheel", *arguments)
 
 
 def pack_tools(source: SourceTree, folder: Path) -> Path:
-    return folder / _ask_packer(source, "wheel", str(folder), source.version, None, {})
+    return folder / _ask_packer(source.root, "wheel", str(folder), source.version, None, {})
 
 
 def pack_sdist(source: SourceTree, folder: Path) -> Path:
-    return folder / _ask_packer(source, "sdist", str(folder))
+    return folder / _ask_packer(source.root, "sdist", str(folder))
 
 
 def deliver(file: Path, out: Path) -> Path:
@@ -58,7 +59,8 @@ def deliver(file: Path, out: Path) -> Path:
         partial.unlink(missing_ok=True)
 
 
-def _ask_packer(source: SourceTree, task: str, *arguments: object) -> str:
-    paths = os.pathsep.join(map(str, [source.root / "python", pinned_tools()]))
+def _ask_packer(root: Path | None, task: str, *arguments: object) -> str:
+    ours = root / "python" if root else Path(__file__).parents[2]
+    paths = os.pathsep.join(map(str, [pinned_tools(), ours]))
     command = [sys.executable, "-P", "-m", "archwheel.build.packer", json.dumps([task, *arguments])]
-    return run_tool(command, env={"PYTHONPATH": paths}, cwd=source.root).splitlines()[-1]
+    return run_tool(command, env={"PYTHONPATH": paths}, cwd=root).splitlines()[-1]

@@ -11,11 +11,12 @@ from pathlib import Path
 
 from archwheel.build.metadata import FLAVOUR, Flavour
 
-# torch brings these, and has loaded them before our library is opened.
-_NOT_BUNDLED = frozenset({"libtorch*.so", "libc10*.so", "libcudart.so.*"})
+# torch, NVIDIA's packages or the driver bring these.
+_TORCH = {"libtorch*.so", "libc10*.so", "libcaffe2*.so", "libshm.so", "libgomp.so.1"}
+_NOT_BUNDLED = frozenset({*_TORCH, "libcu*.so*", "libnv*.so*", "libnccl.so*"})
 
 
-def platform_tag(library: str, cpu: str) -> str:
+def platform_tag(libraries: list[str], cpu: str) -> str:
     from auditwheel.architecture import Architecture
     from auditwheel.libc import Libc
     from auditwheel.wheel_abi import analyze_wheel_abi
@@ -24,9 +25,11 @@ def platform_tag(library: str, cpu: str) -> str:
     with tempfile.TemporaryDirectory() as folder:
         draft = Path(folder, f"draft-0-py3-none-linux_{cpu}.whl")
         with zipfile.ZipFile(draft, "w") as archive:
-            archive.write(library, "draft/library.so")
+            names = [f"draft/{number}/{Path(each).name}" for number, each in enumerate(libraries)]
+            for library, name in zip(libraries, names, strict=True):
+                archive.write(library, name)
             with archive.open("draft-0.dist-info/RECORD", "w") as record:
-                record.write(b"draft/library.so,,\n")
+                record.write("".join(f"{name},,\n" for name in names).encode())
         found = analyze_wheel_abi(
             Libc.GLIBC,
             Architecture(cpu),

@@ -75,7 +75,7 @@ def make_plan(request: Request, table: Mapping[str, Op]) -> Plan:
         )
     arch = parse_arch_list(source[0], origin=source[1], toolkit=cuda)
     ops = request.chosen_ops(table)
-    nvcc_flags = _split_flags(request.nvcc_flags)
+    nvcc_flags = split_flags(request.nvcc_flags)
 
     def plan_wheel(arch: ArchList) -> WheelPlan:
         planned = tuple(_plan_op(op, arch) for op in ops)
@@ -89,7 +89,7 @@ def make_plan(request: Request, table: Mapping[str, Op]) -> Plan:
     whole = plan_wheel(arch)
     if not request.allow_fallback:
         _refuse_gaps(whole.ops)
-    slices, slice_notes = _slices(arch, cuda) if request.slice else ([arch], [])
+    slices, slice_notes = slice_lists(arch, cuda) if request.slice else ([arch], [])
     notes = [*toolkit_notes, *arch.notes, *slice_notes, *_notes(whole, request.cpu)]
     return Plan(
         origin=source[1],
@@ -128,7 +128,7 @@ def _images(variant: Variant, arch: ArchList) -> Iterator[Image]:
             yield typed if typed.sm >= variant.min_sm else Image(variant.min_sm, ptx=True)
 
 
-def _slices(arch: ArchList, cuda: tuple[int, ...]) -> tuple[list[ArchList], list[str]]:
+def slice_lists(arch: ArchList, cuda: tuple[int, ...]) -> tuple[list[ArchList], list[str]]:
     """One list per SM that was typed. PTX goes with the cubin of its own SM."""
     cubin_sms = {image.sm for image in arch.cubins}
     kept = arch.cubins if arch.fat else [image for image in arch.images if image.sm in cubin_sms]
@@ -158,7 +158,7 @@ def _notes(wheel: WheelPlan, cpu: str) -> Iterator[str]:
             yield f"{sm} machines are {only_cpu}; their wheel needs --platform {only_cpu}"
 
 
-def _split_flags(text: str) -> tuple[str, ...]:
+def split_flags(text: str) -> tuple[str, ...]:
     try:
         return tuple(shlex.split(text))
     except ValueError as error:
