@@ -17,10 +17,14 @@ from archwheel.formats.manifest import (
 
 AMPERE, HOPPER = Sm(8, 6), Sm(9, 0)
 STACK = BuiltStack("cu130", "2.11.0", "3.6.0", "13.0", "2.11", "2.12")
-CLUSTER = BuiltVariant("sm90", HOPPER, None, (Image(HOPPER, "a"),), {"_Z3sumv": 64}, "ab12")
+CLUSTER = BuiltVariant(
+    "sm90", HOPPER, None, (Image(HOPPER, "a"),), {"_Z3sumv": 64}, "ab12",
+    image_hashes={Image(HOPPER, "a"): "cd34"}, unchecked=("_Z3sumv",), entry="sum_sm90",
+)  # fmt: skip
+CUT = BuiltVariant("sm100", Sm(10, 0), Sm(10, 3), (), {"_Z4sum2v": 0})
 TABLE = Manifest(
     "1.0+cu130.sm86.sm90a", "linux_x86_64", STACK, (AMPERE, HOPPER),
-    {"sum": BuiltOp((CLUSTER,), absent=(AMPERE,))},
+    {"sum": BuiltOp((CLUSTER,), absent=(AMPERE,), cut=(CUT,))},
     name="acme-kernels", package="acme.kernels", namespace="acme",
 )  # fmt: skip
 FOREIGN = Manifest(

@@ -63,6 +63,12 @@ class BuiltVariant:
     # Mangled name to dynamic shared memory in bytes, for each kernel that the variant can launch.
     kernels: Mapping[str, int]
     source_hash: str = ""
+    # Of the device code, for evidence.
+    image_hashes: Mapping[Image, str] = field(default_factory=dict)
+    # Those of `kernels` that are launched with <<<>>>, so with no record of their shared memory.
+    unchecked: tuple[str, ...] = ()
+    # The op of the same namespace that runs this variant alone, if it has one.
+    entry: str = ""
 
     def image_for(self, device: Sm) -> Image | None:
         """The image that `device` would run, or None if this variant cannot serve it."""
@@ -73,12 +79,14 @@ class BuiltVariant:
 
 @dataclass(frozen=True)
 class BuiltOp:
-    # Best first. Empty if the op was asked for but no target has a kernel, so it is not registered.
+    # Best first. Empty if the op was asked for but no target has a kernel.
     variants: tuple[BuiltVariant, ...]
     # Targets with no kernel, accepted with --allow-fallback.
     fallback: tuple[Sm, ...] = ()
     # Targets on which the project's table says that the op does not exist.
     absent: tuple[Sm, ...] = ()
+    # Variants that slicing left with no image. Only their host code is still in the library.
+    cut: tuple[BuiltVariant, ...] = ()
 
     def variants_for(self, device: Sm) -> list[BuiltVariant]:
         """The variants that dispatch may choose on `device`: native code before PTX."""
@@ -122,6 +130,7 @@ class Manifest:
                     "fallback": [str(sm) for sm in op.fallback],
                     "absent": [str(sm) for sm in op.absent],
                     "variants": [_variant_document(variant) for variant in op.variants],
+                    "cut": [_variant_document(variant) for variant in op.cut],
                 }
                 for name, op in self.ops.items()
             },
@@ -192,6 +201,9 @@ def _variant_document(variant: BuiltVariant) -> dict[str, Any]:
         "images": [str(image) for image in variant.images],
         "source_hash": variant.source_hash,
         "kernels": dict(sorted(variant.kernels.items())),
+        "image_hashes": {str(image): each for image, each in sorted(variant.image_hashes.items())},
+        "unchecked": list(variant.unchecked),
+        "entry": variant.entry,
     }
 
 
@@ -203,6 +215,11 @@ def _read_variant(document: dict[str, Any]) -> BuiltVariant:
         images=tuple(map(Image.from_name, document["images"])),
         kernels={name: int(size) for name, size in document["kernels"].items()},
         source_hash=str(document["source_hash"]),
+        image_hashes={
+            Image.from_name(name): str(each) for name, each in document["image_hashes"].items()
+        },
+        unchecked=tuple(map(str, document["unchecked"])),
+        entry=_text(document, "entry"),
     )
 
 
@@ -222,7 +239,11 @@ def _read_stack(document: dict[str, Any]) -> BuiltStack:
 
 
 def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
-    ops = {name: op | {"absent": []} for name, op in document["ops"].items()}
+    added = {"image_hashes": {}, "unchecked": [], "entry": ""}
+    ops = {
+        name: op | {"absent": [], "cut": [], "variants": [each | added for each in op["variants"]]}
+        for name, op in document["ops"].items()
+    }
     names = dict.fromkeys(("name", "package", "namespace"), _FIRST_PROJECT)
     return document | names | {"ops": ops, "images": [], "min_driver": None}
 
@@ -243,6 +264,7 @@ def _read_manifest(document: dict[str, Any]) -> Manifest:
                 variants=tuple(map(_read_variant, op["variants"])),
                 fallback=tuple(map(Sm.from_dotted, op["fallback"])),
                 absent=tuple(map(Sm.from_dotted, op["absent"])),
+                cut=tuple(map(_read_variant, op["cut"])),
             )
             for name, op in document["ops"].items()
         },
