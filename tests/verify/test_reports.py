@@ -17,14 +17,18 @@ from archwheel.verify.names import printable
 from tests.verify.helpers import AWKWARD_PATH, damaged, verify
 
 
-def test_gaps_come_first_with_their_reasons_and_the_verdict_last(cli, their_wheel):
+def test_answer_comes_first_then_gaps_with_their_reasons(cli, their_wheel):
     outcome = cli(their_wheel, "--arch", "9.0", "--arch", "sm_121")
     lines = [" ".join(line.split()) for line in outcome.out.splitlines()]
     assert outcome.code == 1
+    assert lines[:2] == [
+        "toy 1.0 runs on an H100, except for 2 ops.",
+        "toy 1.0 runs on SM 12.1, except for 3 ops.",
+    ]
     assert re.fullmatch(
-        r"Needs \w+, libcudart.so.13, glibc 2\.\d+ or later, driver 580 .*", lines[1]
+        r"Needs \w+, libcudart.so.13, glibc 2\.\d+ or later, driver 580 .*", lines[4]
     )
-    assert re.match(r"Holds sm_86 \d+ kB, sm_90 ", lines[2])
+    assert re.match(r"Holds sm_86 \d+ kB, sm_90 ", lines[5])
     start = lines.index("Fails 9.0 12.1")
     assert lines[start + 1 : start + 4] == [
         "toy::specific missing missing toy::specific_kernel",
@@ -32,7 +36,7 @@ def test_gaps_come_first_with_their_reasons_and_the_verdict_last(cli, their_whee
         "toy::hidden missing stub toy::hidden_kernel",
     ]
     assert start < lines.index("Runs, with limits 9.0 12.1") < lines.index("Runs 9.0 12.1")
-    verdict = "FAIL on 9.0 (H100), 12.1 (DGX Spark): 3 of 10 ops cannot run (2 on 9.0, 3 on 12.1)"
+    verdict = "FAIL on 9.0 (H100), 12.1: 3 of 10 ops cannot run (2 on 9.0, 3 on 12.1)"
     assert lines[-1] == verdict
 
 

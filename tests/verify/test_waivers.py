@@ -36,7 +36,7 @@ def test_ignore(their_wheel, patterns, waived):
 def test_ignore_on_the_command_line(cli, their_wheel):
     outcome = cli(their_wheel, "--arch", "12.1", "--ignore", "hopper, hidden", "--ignore", "spec*")
     assert outcome.code == 0
-    assert outcome.out.endswith("PASS on 12.1 (DGX Spark): 3 gaps waived\n")
+    assert outcome.out.endswith("PASS on 12.1: 3 gaps waived; 1 of 10 ops only partial\n")
 
 
 @pytest.fixture

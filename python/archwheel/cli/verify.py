@@ -14,7 +14,7 @@ from typing import Any
 
 from archwheel.arch.parse import parse_arch_list
 from archwheel.errors import GapError, InputError
-from archwheel.verify import Report, render_text, verify_paths
+from archwheel.verify import FAIL_LEVELS, Report, Verdict, render_text, verify_paths
 from archwheel.verify.names import printable
 from archwheel.verify.report.document import json_schema
 from archwheel.verify.report.markdown import render_markdown
@@ -35,6 +35,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='GPUs such as "8.6;12.1" (default: the manifest\'s, else those in this machine)',
     )
     add("--driver", type=_driver, metavar="N", help="check images against a driver, such as 570")
+    add(
+        "--fail-on",
+        choices=[level.value for level in FAIL_LEVELS],
+        type=str.lower,
+        default=Verdict.GAP,
+        help="exit 1 at this verdict or a worse one (default: gap)",
+    )
     add("--all", action="store_true", help="list every op, each with its reason")
     add("--kernels", action="store_true", help="list every kernel too")
     add("--no-ops", action="store_true", help="skip tracing ops: judge libraries by their kernels")
@@ -77,6 +84,7 @@ def run(args: argparse.Namespace) -> int:
             baseline=args.baseline,
             jobs=args.jobs or min(_cores(), _MOST_JOBS),
             progress=progress,
+            fail_on=args.fail_on,
         )
     if args.html:
         from archwheel.verify.report.html import render_html

@@ -4,5 +4,15 @@ from archwheel.verify.report.text import render_text
 from archwheel.verify.results import Problem, Report
 from archwheel.verify.run import require_verified, verify_paths
 from archwheel.verify.status import Status
+from archwheel.verify.verdict import FAIL_LEVELS, Verdict
 
-__all__ = ["Problem", "Report", "Status", "render_text", "require_verified", "verify_paths"]
+__all__ = [
+    "FAIL_LEVELS",
+    "Problem",
+    "Report",
+    "Status",
+    "Verdict",
+    "render_text",
+    "require_verified",
+    "verify_paths",
+]

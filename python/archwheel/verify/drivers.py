@@ -17,6 +17,24 @@ _FOR_ZSTD = 550
 NEWEST_KNOWN = max(_FOR_PTX.values())
 
 
+def driver_for_cuda(major: int) -> int:
+    return NEWEST_KNOWN + 1 if major > max(_FOR_CUDA_MAJOR) else _FOR_CUDA_MAJOR.get(major, 0)
+
+
+def driver_text(floor: int) -> str:
+    is_known = floor <= NEWEST_KNOWN
+    return f"driver {floor} or later" if is_known else f"a driver newer than {NEWEST_KNOWN}"
+
+
+def too_old_message(cuda: int, driver: int | None) -> str:
+    older = [major for major, floor in _FOR_CUDA_MAJOR.items() if floor <= (driver or 0)]
+    other_fix = f", or install a build for CUDA {max(older)}" if older else ""
+    return (
+        f"CUDA {cuda} needs {driver_text(driver_for_cuda(cuda))}, and the driver is {driver}; "
+        f"upgrade the driver{other_fix}"
+    )
+
+
 def lowest_driver(entry: Entry, toolkit: tuple[int, int] | None) -> int:
     """0 if any will do. Past NEWEST_KNOWN, the image is newer than the tables: a lower bound."""
     if entry.image.ptx:
@@ -24,6 +42,5 @@ def lowest_driver(entry: Entry, toolkit: tuple[int, int] | None) -> int:
             NEWEST_KNOWN + 1 if entry.version > max(_FOR_PTX) else _FOR_PTX.get(entry.version, 0)
         )
     else:
-        major = toolkit[0] if toolkit else 0
-        floor = NEWEST_KNOWN + 1 if major > max(_FOR_CUDA_MAJOR) else _FOR_CUDA_MAJOR.get(major, 0)
+        floor = driver_for_cuda(toolkit[0] if toolkit else 0)
     return max(floor, _FOR_ZSTD if entry.compression == "zstd" else 0)

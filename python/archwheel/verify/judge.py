@@ -1,17 +1,18 @@
-"""The verdict on anybody's libraries: each op by its kernels, and op-less libraries whole."""
+"""The statuses of anybody's libraries: each op by its kernels, and op-less libraries whole."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from archwheel.arch.sm import Sm
-from archwheel.verify.kernels import Verdicts
+from archwheel.verify.kernels import Judgements
 from archwheel.verify.library import Library
 from archwheel.verify.names import short_name, with_short_names
 from archwheel.verify.results import LibraryRow, OpRow, Problem, Row
-from archwheel.verify.status import Status, Verdict, combine
+from archwheel.verify.status import Judgement, Status, combine
+from archwheel.verify.verdict import Verdict
 
 if TYPE_CHECKING:
     from archwheel.binary.trace.results import LibraryTrace, TracedOp
@@ -31,18 +32,18 @@ def op_row(
     }
     if op.untraced:
         reason = f"its kernels could not be traced: {with_short_names(op.untraced)}"
-        verdicts = dict.fromkeys(targets, Verdict(Status.UNKNOWN, reason))
+        verdicts = dict.fromkeys(targets, Judgement(Status.UNKNOWN, reason))
     else:
         verdicts = _combine_each(_without_probes(kernels), targets)
     return OpRow(op.name, home.path, origin, verdicts, len(kernels))
 
 
-def kernel_verdicts(library: Library, kernel: str, target_count: int) -> Verdicts:
+def kernel_verdicts(library: Library, kernel: str, target_count: int) -> Judgements:
     if kernel in library.kernels:
         return library.kernels[kernel]
-    verdict = Verdict(Status.MISSING, "no image in the library holds the kernel")
+    verdict = Judgement(Status.MISSING, "no image in the library holds the kernel")
     if library.unreadable or library.opaque_bytes:
-        verdict = Verdict(Status.UNKNOWN, "the kernel is in no image that can be read")
+        verdict = Judgement(Status.UNKNOWN, "the kernel is in no image that can be read")
     return (verdict,) * target_count
 
 
@@ -61,7 +62,7 @@ def library_row(library: Library, origin: str, targets: Sequence[Sm], reached: b
     # By each kernel's best copy: libraries such as cuBLAS keep one fatbin per architecture.
     verdicts = _combine_each(_without_probes(library.best_copies), targets)
     if library.opaque_bytes and not library.kernels:
-        verdicts = dict.fromkeys(targets, Verdict(Status.UNKNOWN, _ONLY_OPAQUE))
+        verdicts = dict.fromkeys(targets, Judgement(Status.UNKNOWN, _ONLY_OPAQUE))
     cpu, cudart, glibc = library.needs or (None, None, None)
     return LibraryRow(
         name=library.path,
@@ -78,13 +79,7 @@ def library_row(library: Library, origin: str, targets: Sequence[Sm], reached: b
     )
 
 
-def gaps(row: Row) -> Iterator[Problem]:
-    for sm, verdict in row.verdicts.items():
-        if verdict.status.is_gap:
-            yield status_problem(row, sm, verdict)
-
-
-def status_problem(row: Row, sm: Sm, verdict: Verdict) -> Problem:
+def status_problem(row: Row, sm: Sm, verdict: Judgement) -> Problem:
     is_op = isinstance(row, OpRow)
     example = f" (kernel {short_name(verdict.kernel)})" if verdict.kernel else ""
     return Problem(
@@ -96,10 +91,11 @@ def status_problem(row: Row, sm: Sm, verdict: Verdict) -> Problem:
         library=row.library,
         input=row.input,
         status=verdict.status,
+        verdict=Verdict.DOUBT if verdict.status is Status.PARTIAL else Verdict.GAP,
     )
 
 
-def _without_probes(kernels: Mapping[str, Verdicts]) -> dict[str, Verdicts]:
+def _without_probes(kernels: Mapping[str, Judgements]) -> dict[str, Judgements]:
     return {
         name: verdicts
         for name, verdicts in kernels.items()
@@ -107,7 +103,7 @@ def _without_probes(kernels: Mapping[str, Verdicts]) -> dict[str, Verdicts]:
     }
 
 
-def _combine_each(kernels: Mapping[str, Verdicts], targets: Iterable[Sm]) -> dict[Sm, Verdict]:
+def _combine_each(kernels: Mapping[str, Judgements], targets: Iterable[Sm]) -> dict[Sm, Judgement]:
     return {
         sm: combine({name: verdicts[column] for name, verdicts in kernels.items()})
         for column, sm in enumerate(targets)

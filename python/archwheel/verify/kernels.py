@@ -10,11 +10,11 @@ from archwheel.binary.body import Body
 from archwheel.binary.buffer import Buffer, FormatError
 from archwheel.binary.cubin import Cubin
 from archwheel.binary.fatbin import Entry, Fatbin
-from archwheel.verify.drivers import NEWEST_KNOWN, lowest_driver
-from archwheel.verify.status import Status, Verdict
+from archwheel.verify.drivers import NEWEST_KNOWN, driver_text, lowest_driver
+from archwheel.verify.status import Judgement, Status
 
 # One verdict for each target, in order.
-Verdicts = tuple[Verdict, ...]
+Judgements = tuple[Judgement, ...]
 
 
 class Question(NamedTuple):
@@ -36,11 +36,13 @@ class FatbinFindings:
     relocatable: bool
     # For each target, whether any image runs on it.
     served: tuple[bool, ...] = ()
-    kernels: dict[str, Verdicts] = field(default_factory=dict)
+    kernels: dict[str, Judgements] = field(default_factory=dict)
     compiled: dict[str, dict[Image, Compiled]] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
     # The oldest driver that loads all of its cubins.
     min_driver: int = 0
+    # The newest CUDA release that compiled one of its cubins.
+    toolkit: tuple[int, int] | None = None
 
 
 @dataclass
@@ -50,6 +52,7 @@ class _Contents:
     kernels: dict[str, Compiled | None] = field(default_factory=dict)
     error: str | None = None
     label: str = ""
+    toolkit: tuple[int, int] | None = None
     min_driver: int = 0
 
 
@@ -70,6 +73,9 @@ def judge_fatbin(data: Buffer, fatbin: Fatbin, question: Question) -> FatbinFind
     _settle_watchers(data, entries.values(), contents)
 
     findings = FatbinFindings(fatbin.relocatable, tuple(image is not None for image in choices))
+    findings.toolkit = max(
+        (each.toolkit for each in contents.values() if each.toolkit), default=None
+    )
     for image, each in contents.items():
         if each.error:
             findings.unreadable.append(each.error)
@@ -86,10 +92,10 @@ def judge_fatbin(data: Buffer, fatbin: Fatbin, question: Question) -> FatbinFind
         columns = [
             _verdicts(names, contents[image], image, question.driver)
             if image
-            else [Verdict(Status.MISSING, no_image_reason(images, sm))] * len(names)
+            else [Judgement(Status.MISSING, no_image_reason(images, sm))] * len(names)
             for sm, image in zip(question.targets, choices, strict=True)
         ]
-        distinct: dict[Verdicts, Verdicts] = {}
+        distinct: dict[Judgements, Judgements] = {}
         for name, row in zip(names, zip(*columns, strict=True), strict=False):
             findings.kernels[name] = distinct.setdefault(row, row)
     return findings
@@ -114,7 +120,8 @@ def _read(data: Buffer, entries: Sequence[Entry], examine: Collection[str] | Non
                 if examine is None or name in examine:
                     shared = cubin.static_shared_bytes(name) if cubin else 0
                     contents.kernels[name] = Compiled(code.body(name), shared)
-            floor = lowest_driver(entry, cubin.toolkit if cubin else None)
+            contents.toolkit = cubin.toolkit if cubin else None
+            floor = lowest_driver(entry, contents.toolkit)
         except FormatError as error:
             contents.error = f"the {image} image at {entry.offset:#x} cannot be read: {error}"
         else:
@@ -150,26 +157,28 @@ def _settle_watchers(
 
 def _verdicts(
     names: list[str], contents: _Contents, image: Image, driver: int | None
-) -> list[Verdict]:
+) -> list[Judgement]:
     if contents.error:
-        return [Verdict(Status.UNKNOWN, contents.error)] * len(names)
+        return [Judgement(Status.UNKNOWN, contents.error)] * len(names)
     floor = contents.min_driver
     newer = floor > NEWEST_KNOWN
-    need = f"a driver newer than {NEWEST_KNOWN}" if newer else f"driver {floor} or later"
-    usable = Verdict(Status.NATIVE)
+    need = driver_text(floor)
+    usable = Judgement(Status.NATIVE)
     if driver is not None and (driver < floor or newer):
         status = Status.MISSING if driver < floor else Status.UNKNOWN
-        usable = Verdict(status, f"{contents.label} needs {need}, and the driver is {driver}")
+        usable = Judgement(status, f"{contents.label} needs {need}, and the driver is {driver}")
     elif image.ptx:
         reason = f"{contents.label} is compiled on first use" + (f", by {need}" if floor else "")
-        usable = Verdict(Status.PTX, reason)
+        usable = Judgement(Status.PTX, reason)
 
     by_body = {
-        body: Verdict(Status.STUB, f"the {image} code {body.value}") if body.is_stub else usable
+        body: Judgement(Status.STUB, f"the {image} code {body.value}") if body.is_stub else usable
         for body in Body
     }
-    by_body[Body.UNDECODED] = Verdict(Status.UNKNOWN, f"the {image} code {Body.UNDECODED.value}")
-    absent = Verdict(Status.MISSING, f"the driver takes the {image} image, which lacks the kernel")
+    by_body[Body.UNDECODED] = Judgement(Status.UNKNOWN, f"the {image} code {Body.UNDECODED.value}")
+    absent = Judgement(
+        Status.MISSING, f"the driver takes the {image} image, which lacks the kernel"
+    )
     return [
         by_body[compiled.body] if (compiled := contents.kernels.get(name)) else absent
         for name in names

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -10,12 +11,14 @@ from typing import TYPE_CHECKING
 from archwheel.arch.image import Image
 from archwheel.binary.fatbin import Fatbin
 from archwheel.binary.host import HostNeeds
-from archwheel.verify.kernels import Compiled, FatbinFindings, Verdicts
-from archwheel.verify.status import Status, Verdict, best, worst
+from archwheel.verify.drivers import driver_for_cuda, too_old_message
+from archwheel.verify.kernels import Compiled, FatbinFindings, Judgements
+from archwheel.verify.status import Judgement, Status, best, worst
 
 if TYPE_CHECKING:
     from archwheel.binary.trace.results import LibraryTrace
 
+_CUDART_MAJOR = re.compile(r"(?:\.so\.|64_)(1[0-9])")
 _UNLINKABLE = "it was compiled with -rdc, and another unit that it links with has no usable image"
 
 
@@ -30,8 +33,10 @@ class Library:
     opaque_bytes: int = 0
     findings: list[FatbinFindings] = field(default_factory=list)
     # Filled by `add_up`. A kernel may be in several fatbins, and the runtime may take any of them.
-    kernels: dict[str, Verdicts] = field(default_factory=dict)
-    best_copies: dict[str, Verdicts] = field(default_factory=dict)
+    kernels: dict[str, Judgements] = field(default_factory=dict)
+    best_copies: dict[str, Judgements] = field(default_factory=dict)
+    # Its CUDA major release, if the driver in question is too old for that.
+    cuda_too_new: int | None = None
 
     @property
     def has_device_code(self) -> bool:
@@ -43,7 +48,18 @@ class Library:
 
     @property
     def min_driver(self) -> int | None:
-        return max((findings.min_driver for findings in self.findings), default=0) or None
+        floors = [findings.min_driver for findings in self.findings]
+        return max([*floors, driver_for_cuda(self.cuda or 0) if floors else 0]) or None
+
+    @property
+    def cuda(self) -> int | None:
+        """The major release of the runtime that it needs or, to go by its cubins, has linked in."""
+        if self.needs is None:
+            return None
+        if named := _CUDART_MAJOR.search(self.needs.cudart or ""):
+            return int(named[1])
+        majors = Counter(each.toolkit[0] for each in self.findings if each.toolkit)
+        return max(sorted(majors), key=majors.__getitem__, default=None)
 
     def copies(self, kernel: str) -> list[dict[Image, Compiled]]:
         """The kernel in each fatbin that has it. Known only if every image was asked for."""
@@ -56,9 +72,14 @@ class Library:
             else:
                 self.image_bytes[entry.image] += entry.stored_size
 
-    def add_up(self) -> None:
-        copies: dict[str, set[Verdicts]] = {}
+    def add_up(self, driver: int | None) -> None:
+        stopped = None
+        if driver is not None and (cuda := self.cuda) and driver < driver_for_cuda(cuda):
+            self.cuda_too_new = cuda
+            stopped = Judgement(Status.MISSING, too_old_message(cuda, driver))
+        copies: dict[str, set[Judgements]] = {}
         for name, verdicts in self._loadable_copies():
+            verdicts = (stopped,) * len(verdicts) if stopped else verdicts
             copies.setdefault(name, set()).add(verdicts)
         for name in sorted(copies):
             rows = sorted(copies[name])
@@ -68,7 +89,7 @@ class Library:
                 pick = best if self.needs is None else worst
                 self.kernels[name] = tuple(map(pick, zip(*rows, strict=True)))
 
-    def _loadable_copies(self) -> Iterable[tuple[str, Verdicts]]:
+    def _loadable_copies(self) -> Iterable[tuple[str, Judgements]]:
         """With -rdc, the driver links the units anew where the linked fatbin has no image."""
         units = [each for each in self.findings if each.relocatable]
         linked = [each for each in self.findings if not each.relocatable]
@@ -84,7 +105,7 @@ class Library:
             yield from unit_kernels.items()
 
 
-def _relinked(linked: Verdict, unit: Verdict, served: bool, linkable: bool) -> Verdict:
+def _relinked(linked: Judgement, unit: Judgement, served: bool, linkable: bool) -> Judgement:
     if served:
         return linked
-    return unit if linkable or unit.status.is_gap else Verdict(Status.MISSING, _UNLINKABLE)
+    return unit if linkable or unit.status.is_gap else Judgement(Status.MISSING, _UNLINKABLE)

@@ -11,7 +11,8 @@ from archwheel.verify.library import Library
 from archwheel.verify.manifest_check import qualified
 from archwheel.verify.names import short_name
 from archwheel.verify.results import OpRow, Problem
-from archwheel.verify.status import Status, Verdict, worst
+from archwheel.verify.status import Judgement, Status, worst
+from archwheel.verify.verdict import Verdict
 
 _PASSING = (Status.NATIVE, Status.FALLBACK)
 # The stable ABI. torch gives its symbols no versions, as every other library that we link does.
@@ -25,7 +26,7 @@ def judge_own(
     problems: list[Problem] = []
     for name, op in manifest.ops.items():
         failing = {sm: _failing(op, sm, library, targets) for sm in targets}
-        verdicts = {sm: worst(each or [Verdict(Status.NATIVE)]) for sm, each in failing.items()}
+        verdicts = {sm: worst(each or [Judgement(Status.NATIVE)]) for sm, each in failing.items()}
         kernels = {kernel for variant in op.variants for kernel in variant.kernels}
         rows.append(row := OpRow(qualified(name), library.path, origin, verdicts, len(kernels)))
         problems += (
@@ -38,7 +39,11 @@ def judge_own(
             problems += _idle_images(row.name, variant, library, targets)
             problems += _shared_memory(row.name, variant, library)
     problems += (
-        Problem("undefined-symbol", f"nothing defines {short_name(name)}, so loading would fail")
+        Problem(
+            "undefined-symbol",
+            f"nothing defines {short_name(name)}, so loading would fail",
+            verdict=Verdict.BROKEN,
+        )
         for name in library.unbound_imports
         if not name.startswith(_TORCH_PREFIXES)
     )
@@ -46,20 +51,20 @@ def judge_own(
     return rows, problems
 
 
-def _failing(op: BuiltOp, sm: Sm, library: Library, targets: Sequence[Sm]) -> list[Verdict]:
+def _failing(op: BuiltOp, sm: Sm, library: Library, targets: Sequence[Sm]) -> list[Judgement]:
     """Whatever is less than native in the variants that dispatch may choose."""
     variants = op.variants_for(sm)
     if not variants and sm in op.fallback:
         return [
-            Verdict(Status.FALLBACK, "it has no kernel for this GPU, as --allow-fallback allowed")
+            Judgement(Status.FALLBACK, "it has no kernel for this GPU, as --allow-fallback allowed")
         ]
     if not variants:
         images = sorted({image for variant in op.variants for image in variant.images})
         usable = not images or choose_image(images, sm)
         reason = "no variant serves this GPU" if usable else no_image_reason(images, sm)
-        return [Verdict(Status.MISSING, reason, min(_all_kernels(op.variants), default=None))]
+        return [Judgement(Status.MISSING, reason, min(_all_kernels(op.variants), default=None))]
     if idle := [variant.name for variant in variants if not variant.kernels]:
-        return [Verdict(Status.MISSING, f"variant {idle[0]} launches no kernel")]
+        return [Judgement(Status.MISSING, f"variant {idle[0]} launches no kernel")]
     column = targets.index(sm)
     verdicts = (
         kernel_verdicts(library, kernel, len(targets))[column]._replace(kernel=kernel)

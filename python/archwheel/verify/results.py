@@ -8,14 +8,15 @@ from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
 from archwheel.binary.host import Version
 from archwheel.formats.manifest import Manifest
-from archwheel.verify.status import Status, Verdict
+from archwheel.verify.status import Judgement, Status
+from archwheel.verify.verdict import Verdict, worst_verdict
 
 TargetSource = Literal["asked", "manifest", "local", "none"]
 
 
 @dataclass(frozen=True)
 class Problem:
-    """One reason to fail. docs/verify.md lists the codes."""
+    """One reason for a verdict other than `runs`. docs/verify.md lists the codes."""
 
     code: str
     message: str
@@ -24,9 +25,16 @@ class Problem:
     sm: Sm | None = None
     library: str | None = None
     input: str | None = None
-    # For a gap in an op's or a library's status. Only these can be waived.
+    # The status of the op or the library, if that is the problem.
     status: Status | None = None
     waived_by: Literal["ignore", "baseline"] | None = None
+    verdict: Verdict = Verdict.GAP
+    # The libraries that this one cause stops whole. Their ops get no problems of their own.
+    covers: tuple[str, ...] = ()
+
+    @property
+    def libraries(self) -> tuple[str, ...]:
+        return self.covers or ((self.library,) if self.library else ())
 
 
 @dataclass(frozen=True)
@@ -36,7 +44,7 @@ class Row:
     name: str
     library: str
     input: str
-    verdicts: Mapping[Sm, Verdict]
+    verdicts: Mapping[Sm, Judgement]
 
     @property
     def status(self) -> dict[Sm, Status]:
@@ -75,6 +83,33 @@ class InputSummary:
     glibc: Version | None
 
 
+@dataclass(frozen=True)
+class DistributionRow:
+    """A distribution, or the files of an input that belong to none."""
+
+    name: str
+    version: str
+    input: str
+    targets: tuple[Sm, ...]
+    has_device_code: bool
+    # Its problems and doubts, waived or not.
+    causes: tuple[Problem, ...]
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} {self.version}".rstrip()
+
+    @property
+    def verdicts(self) -> dict[Sm, Verdict]:
+        return {
+            sm: worst_verdict(each.verdict for each in self.causes_on(sm)) for sm in self.targets
+        }
+
+    def causes_on(self, sm: Sm) -> list[Problem]:
+        """A problem that names no target holds for them all."""
+        return [each for each in self.causes if each.sm == sm or each.sm not in self.targets]
+
+
 @dataclass
 class Report:
     targets: tuple[Sm, ...]
@@ -89,11 +124,31 @@ class Report:
     libraries: list[LibraryRow] = field(default_factory=list)
     kernels: list[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    # `problems` has the gaps and what is broken, whatever `fail_on` is.
+    doubts: list[Problem] = field(default_factory=list)
+    distributions: list[DistributionRow] = field(default_factory=list)
+    fail_on: Verdict = Verdict.GAP
+    # The card that stands for each target in words, where one does.
+    cards: dict[Sm, str] = field(default_factory=dict)
+
+    @property
+    def verdicts(self) -> dict[Sm, Verdict]:
+        """The worst of the distributions' verdicts. Waivers change `ok`, and never these."""
+        each = [row.verdicts for row in self.distributions]
+        return {
+            sm: worst_verdict(verdicts[sm] for verdicts in each if sm in verdicts)
+            for sm in self.targets
+            if self.target_source != "none"
+        }
+
+    @property
+    def failures(self) -> list[Problem]:
+        return [each for each in self.problems + self.doubts if each.verdict.fails(self.fail_on)]
 
     @property
     def ok(self) -> bool | None:
         """None if there was no target to judge, and nothing that would fail on any."""
-        if self.problems:
+        if self.failures:
             return False
         return None if self.target_source == "none" else True
 

@@ -56,9 +56,9 @@ def scan(
         scanner = _Scanner(workers, Path(scratch), ops, total, progress)
         scanned = [scanner.plan(found, question) for found, question in questions]
         scanner.run()
-    for libraries in scanned:
+    for (_, question), libraries in zip(questions, scanned, strict=True):
         for library in libraries:
-            library.add_up()
+            library.add_up(question.driver)
     return scanned
 
 

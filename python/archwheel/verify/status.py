@@ -27,6 +27,10 @@ class Status(StrEnum):
         return self in (Status.UNKNOWN, Status.MISSING, Status.STUB)
 
     @property
+    def is_dead(self) -> bool:
+        return self in (Status.MISSING, Status.STUB)
+
+    @property
     def is_remarkable(self) -> bool:
         return self not in (Status.NATIVE, Status.HOST)
 
@@ -45,7 +49,7 @@ MEANINGS = {
 }
 
 
-class Verdict(NamedTuple):
+class Judgement(NamedTuple):
     """One thing on one SM. For an op or a library, `kernel` is one that the reason is true of."""
 
     status: Status
@@ -53,26 +57,30 @@ class Verdict(NamedTuple):
     kernel: str | None = None
 
 
-def worst(verdicts: Iterable[Verdict]) -> Verdict:
+# Its name in 0.1.0.
+Verdict = Judgement
+
+
+def worst(verdicts: Iterable[Judgement]) -> Judgement:
     return min(verdicts, key=lambda verdict: verdict.status.rank)
 
 
-def best(verdicts: Iterable[Verdict]) -> Verdict:
+def best(verdicts: Iterable[Judgement]) -> Judgement:
     return max(verdicts, key=lambda verdict: verdict.status.rank)
 
 
-def combine(kernels: Mapping[str, Verdict]) -> Verdict:
-    """The verdict on an op or a library, from those on its kernels."""
+def combine(kernels: Mapping[str, Judgement]) -> Judgement:
+    """The judgement of an op or a library, from those of its kernels."""
     if not kernels:
-        return Verdict(Status.HOST)
+        return Judgement(Status.HOST)
     lowest = worst(kernels.values()).status
     if lowest is Status.NATIVE:
-        return Verdict(lowest)
+        return Judgement(lowest)
     alike = Counter(verdict for verdict in kernels.values() if verdict.status is lowest)
     typical = max(sorted(alike), key=alike.__getitem__)
     example = min(name for name, verdict in kernels.items() if verdict == typical)
     gaps = sum(verdict.status.is_gap for verdict in kernels.values())
     if lowest is Status.UNKNOWN or gaps in (0, len(kernels)):
-        return Verdict(lowest, typical.reason, example)
+        return Judgement(lowest, typical.reason, example)
     reason = f"{gaps:,} of {len(kernels):,} kernels cannot run; typically, {typical.reason}"
-    return Verdict(Status.PARTIAL, reason, example)
+    return Judgement(Status.PARTIAL, reason, example)

@@ -12,6 +12,7 @@ from archwheel.errors import InputError
 from archwheel.verify.report.document import FORMAT_VERSION
 from archwheel.verify.results import Problem, Report
 from archwheel.verify.status import Status
+from archwheel.verify.verdict import Verdict
 
 # What a rebuild for another Python or CPU changes in a library's name.
 _BUILD_TAG = re.compile(r"(\.(cpython|pypy|abi3)[\w-]*|-[0-9a-f]{8})(?=\.so)")
@@ -19,10 +20,11 @@ _MOST_NAMED = 5
 
 
 class Baseline:
-    """The statuses in an earlier `verify --json`."""
+    """The statuses and problems in an earlier `verify --json`."""
 
     def __init__(self, path: Path) -> None:
         self._statuses: dict[tuple[str | None, Sm], dict[str, Status]] = {}
+        self._problems: set[tuple[str, str | None, str, str | None]] = set()
         fix = "make one with `archwheel verify ... --json > FILE`"
         try:
             document = json.loads(path.read_bytes())
@@ -31,6 +33,12 @@ class Baseline:
                     self._add(op["name"], op["library"], op["status"])
                 for library in document.get("libraries", ()):
                     self._add(None, library["path"], library["status"])
+                self._problems = {
+                    (each["code"], each["op"], _BUILD_TAG.sub("", path), each["sm"])
+                    for key in ("problems", "doubts", "waived")
+                    for each in document.get(key, ())
+                    for path in each.get("libraries", ())
+                }
                 return
         except OSError as error:
             raise InputError(f"cannot read the baseline {path}: {error.strerror}; {fix}") from error
@@ -57,6 +65,13 @@ class Baseline:
         moved = max(by_library.values(), key=lambda status: status.rank, default=None)
         return by_library.get(_BUILD_TAG.sub("", library), moved if op else None)
 
+    def lists(self, problem: Problem) -> bool:
+        sm = str(problem.sm) if problem.sm else None
+        return all(
+            (problem.code, problem.op, _BUILD_TAG.sub("", path), sm) in self._problems
+            for path in problem.libraries
+        )
+
     def _add(self, op: str | None, library: str, statuses: dict[str, str]) -> None:
         for sm, status in statuses.items():
             by_library = self._statuses.setdefault((op, Sm.from_dotted(sm)), {})
@@ -64,18 +79,27 @@ class Baseline:
 
 
 def apply_waivers(report: Report, ignore: Sequence[str], baseline: Baseline | None) -> None:
-    found, report.problems = report.problems, []
-    for problem in found:
-        if problem.status and any(_matches(each, problem.op, problem.library) for each in ignore):
-            report.waived.append(replace(problem, waived_by="ignore"))
-        elif baseline and _is_no_worse(problem, baseline):
-            report.waived.append(replace(problem, waived_by="baseline"))
-        else:
-            report.problems.append(problem)
+    def unwaived(problems: list[Problem]) -> Iterator[Problem]:
+        for problem in problems:
+            if not _can_be_waived(problem):
+                yield problem
+            elif all(
+                any(_matches(each, problem.op, library) for each in ignore)
+                for library in problem.libraries
+            ):
+                report.waived.append(replace(problem, waived_by="ignore"))
+            elif baseline and _is_no_worse(problem, baseline, report.targets):
+                report.waived.append(replace(problem, waived_by="baseline"))
+            else:
+                yield problem
+
+    names = [(row.name, row.library) for row in report.ops + report.libraries]
+    names += ((path, path) for problem in report.problems for path in problem.covers)
+    report.problems = list(unwaived(report.problems))
+    if report.fail_on is Verdict.DOUBT:
+        report.doubts = list(unwaived(report.doubts))
     for pattern in ignore:
-        if not any(
-            _matches(pattern, row.name, row.library) for row in report.ops + report.libraries
-        ):
+        if not any(_matches(pattern, *each) for each in names):
             report.notes.append(f"--ignore {pattern} matches no op or library")
     if baseline:
         report.notes += _changes(report, baseline)
@@ -90,11 +114,21 @@ def _matches(pattern: str, op: str | None, library: str | None) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for name in names)
 
 
-def _is_no_worse(problem: Problem, baseline: Baseline) -> bool:
-    if problem.status is None or problem.sm is None or problem.library is None:
-        return False
-    before = baseline.status(problem.op, problem.library, problem.sm)
-    return before is not None and (before.is_gap or before is problem.status)
+def _can_be_waived(problem: Problem) -> bool:
+    """A difference from a manifest cannot."""
+    is_of_a_part = problem.status or problem.covers or problem.verdict is Verdict.DOUBT
+    return bool(is_of_a_part and problem.libraries)
+
+
+def _is_no_worse(problem: Problem, baseline: Baseline, targets: Sequence[Sm]) -> bool:
+    if problem.status is None and baseline.lists(problem):
+        return True
+    earlier = [
+        baseline.status(problem.op, library, sm)
+        for library in problem.libraries
+        for sm in ([problem.sm] if problem.sm else targets)
+    ]
+    return all(before and (before.is_gap or before is problem.status) for before in earlier)
 
 
 def _changes(report: Report, baseline: Baseline) -> Iterator[str]:

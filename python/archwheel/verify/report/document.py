@@ -1,12 +1,15 @@
 """The JSON report. schema.json, beside this file, describes it."""
 
 import json
+from collections.abc import Mapping
 from importlib.resources import files
 from typing import Any
 
 from archwheel.arch.parse import dotted
+from archwheel.arch.sm import Sm
 from archwheel.verify.names import demangle
 from archwheel.verify.results import InputSummary, LibraryRow, Problem, Report, Row
+from archwheel.verify.verdict import Verdict
 
 FORMAT_VERSION = 1
 
@@ -15,12 +18,25 @@ def render_json(report: Report, *, kernels: bool = False) -> str:
     document = {
         "schema": FORMAT_VERSION,
         "ok": report.ok,
+        "fail_on": report.fail_on,
+        "verdicts": _by_sm(report.verdicts),
+        "distributions": [
+            {
+                "name": row.name,
+                "version": row.version,
+                "input": row.input,
+                "device_code": row.has_device_code,
+                "verdicts": _by_sm(row.verdicts),
+            }
+            for row in report.distributions
+        ],
         "targets": [str(sm) for sm in report.targets],
         "targets_from": report.target_source,
         "driver": report.driver,
         "ops_traced": report.ops_traced,
         "inputs": [_input(each) for each in report.inputs],
         "problems": [_problem(each) for each in report.problems],
+        "doubts": [_problem(each) for each in report.doubts],
         "waived": [{**_problem(each), "by": each.waived_by} for each in report.waived],
         "notes": report.notes,
         "ops": [
@@ -38,6 +54,10 @@ def render_json(report: Report, *, kernels: bool = False) -> str:
 
 def json_schema() -> str:
     return files(__package__).joinpath("schema.json").read_text("utf-8")
+
+
+def _by_sm(verdicts: Mapping[Sm, Verdict]) -> dict[str, Verdict]:
+    return {str(sm): verdict for sm, verdict in verdicts.items()}
 
 
 def _row(row: Row) -> dict[str, Any]:
@@ -83,4 +103,6 @@ def _problem(problem: Problem) -> dict[str, Any]:
         "library": problem.library,
         "input": problem.input,
         "message": problem.message,
+        "verdict": problem.verdict,
+        "libraries": problem.libraries,
     }

@@ -6,12 +6,15 @@ from collections.abc import Iterator, Sequence
 from archwheel.arch.sm import Sm
 from archwheel.verify.names import demangle, printable
 from archwheel.verify.report import outline
+from archwheel.verify.report.answer import answers
 from archwheel.verify.report.outline import Line, Section, counted
 from archwheel.verify.results import Report, Row
 
 
 def render_markdown(report: Report, *, kernels: bool = False) -> str:
     out = [f"## {outline.headline(report)}", ""]
+    out += (f"- **{each.verdict}**: {_code(each.text)}" for each in answers(report))
+    out += [""] if report.verdicts else []
     if report.ok is None:
         out += [f"{outline.NO_VERDICT_ADVICE}.", ""]
     sections = list(outline.sections(report))

@@ -6,17 +6,22 @@ from dataclasses import dataclass
 
 from archwheel.arch.image import Image
 from archwheel.arch.parse import dotted
-from archwheel.arch.sm import Sm, sm_table
+from archwheel.arch.sm import Sm
 from archwheel.verify.names import short_name
 from archwheel.verify.results import InputSummary, LibraryRow, OpRow, Problem, Report, Row
 from archwheel.verify.status import MEANINGS, Status, worst
+from archwheel.verify.verdict import Verdict
 
 _SOURCES = {"manifest": ", from the manifest", "local": ", found in this machine"}
 _FAILURES = {
     (Status.MISSING, Status.STUB): "cannot run",
     (Status.PTX,): "would run only as PTX",
     (Status.UNKNOWN,): "cannot be judged",
+    (Status.PARTIAL,): "only partial",
 }
+_HEADINGS = (
+    "Fails", "Gaps waived", "Has gaps", "Unproven", "Builds not needed", "Runs, with limits", "Runs"
+)  # fmt: skip
 NO_VERDICT_ADVICE = "Name your GPUs to get a verdict with reasons, as in --arch 8.6"
 
 
@@ -28,6 +33,7 @@ class Line:
     label: str
     fails: bool
     waived_by: str | None
+    heading: str
 
     @property
     def statuses(self) -> tuple[Status, ...]:
@@ -93,6 +99,8 @@ class Section:
 def sections(report: Report) -> Iterator[Section]:
     failing = {_subject(each) for each in report.problems if each.status}
     waived = {_subject(each): each.waived_by for each in report.waived}
+    doubted = {_subject(each) for each in report.doubts if each.status}
+    covered = {(each.input, path) for each in report.problems for path in each.covers}
     for summary in report.inputs:
         libraries = [row for row in report.libraries if row.input == summary.name]
         rows: list[Row] = [row for row in report.ops if row.input == summary.name]
@@ -100,15 +108,36 @@ def sections(report: Report) -> Iterator[Section]:
         uses = Counter(
             name for name, _ in {(row.name, tuple(row.verdicts.values())) for row in rows}
         )
-        rows += (row for row in libraries if row.judged_by_kernels)
+        rows += (
+            row
+            for row in libraries
+            if row.judged_by_kernels or (row.input, row.library, None) in doubted
+        )
         lines = []
         for row in rows:
+            if (row.input, row.library) in covered:
+                continue
             key = row.input, row.library, row.name if isinstance(row, OpRow) else None
             label = f"{row.name} ({row.library})" if uses[row.name] > 1 else row.name
-            lines.append(Line(row, label, key in failing, waived.get(key)))
+            lowest = worst(row.verdicts.values()).status
+            if key in failing:
+                heading = "Fails"
+            elif key in waived:
+                heading = "Gaps waived"
+            elif lowest.is_gap and report.target_source == "none":
+                heading = "Has gaps"
+            elif key in doubted:
+                heading = "Unproven"
+            elif lowest.is_gap:
+                heading = "Builds not needed"
+            else:
+                heading = "Runs, with limits" if lowest.is_remarkable else "Runs"
+            lines.append(Line(row, label, key in failing, waived.get(key), heading))
         lines.sort(key=_order)
         others = [
-            each for each in report.problems if each.input == summary.name and not each.status
+            each
+            for each in report.problems + report.doubts
+            if each.input == summary.name and not each.status
         ]
         yield Section(summary, lines, libraries, others)
 
@@ -120,18 +149,23 @@ def headline(report: Report) -> str:
     setting += f", with driver {report.driver}" if report.driver else ""
     if report.ok:
         waived = len({_subject(each) for each in report.waived})
-        ending = f": {counted(waived, 'gap')} waived" if waived else ""
-        return f"PASS on {joined(map(describe_sm, report.targets))}{setting}{ending}"
-    causes = "; ".join(_causes(report))
-    if not all(each.status for each in report.problems):
+        limits = [f"{counted(waived, 'gap')} waived"] if waived else []
+        limits += _causes(report, report.problems + report.doubts)
+        ending = f": {'; '.join(limits)}" if limits else ""
+        gpus = joined(describe_sm(sm, report) for sm in report.targets)
+        return f"PASS on {gpus}{setting}{ending}"
+    failures = report.failures
+    causes = "; ".join(_causes(report, failures))
+    if not all(each.status for each in failures):
         return f"FAIL: {causes}"
-    failing = sorted({each.sm for each in report.problems if each.sm})
+    failing = sorted({each.sm for each in failures if each.sm})
     passing = [sm for sm in report.targets if sm not in failing]
     ending = f". It passes on {joined(passing)}" if passing else ""
-    counts = Counter(sm for sm, _ in {(each.sm, _name(each)) for each in report.problems})
-    if set(counts.values()) != {len(set(map(_name, report.problems)))}:
+    counts = Counter(sm for sm, _ in {(each.sm, _name(each)) for each in failures})
+    if set(counts.values()) != {len(set(map(_name, failures)))}:
         causes += f" ({joined(f'{counts[sm]} on {sm}' for sm in failing)})"
-    return f"FAIL on {joined(map(describe_sm, failing))}{setting}: {causes}{ending}"
+    gpus = joined(describe_sm(sm, report) for sm in failing)
+    return f"FAIL on {gpus}{setting}: {causes}{ending}"
 
 
 def legend(lines: Iterable[Line]) -> dict[Status, str]:
@@ -139,9 +173,8 @@ def legend(lines: Iterable[Line]) -> dict[Status, str]:
     return {status: meaning for status, meaning in MEANINGS.items() if status in shown}
 
 
-def describe_sm(sm: Sm) -> str:
-    info = sm_table().get(sm)
-    return f"{sm} ({info.cards[0]})" if info and info.cards else str(sm)
+def describe_sm(sm: Sm, report: Report) -> str:
+    return f"{sm} ({report.cards[sm]})" if sm in report.cards else str(sm)
 
 
 def joined(items: Iterable[object]) -> str:
@@ -157,11 +190,11 @@ def size_text(size: int) -> str:
     return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
 
 
-def _causes(report: Report) -> Iterator[str]:
+def _causes(report: Report, problems: list[Problem]) -> Iterator[str]:
     all_ops = len({(op.input, op.name) for op in report.ops})
     told: set[tuple[str | None, ...]] = set()
     for statuses, failure in _FAILURES.items():
-        subjects = {_name(each) for each in report.problems if each.status in statuses} - told
+        subjects = {_name(each) for each in problems if each.status in statuses} - told
         told |= subjects
         ops = sum(op is not None for _, _, op in subjects)
         parts = [f"{ops} of {counted(all_ops, 'op')}"] if ops else []
@@ -169,9 +202,12 @@ def _causes(report: Report) -> Iterator[str]:
             parts.append(counted(len(subjects) - ops, "library"))
         if parts:
             yield f"{' and '.join(parts)} {failure}"
-    if others := [each for each in report.problems if not each.status]:
+    unlisted = [each for each in problems if not each.status]
+    if others := [each for each in unlisted if each.verdict is not Verdict.DOUBT]:
         no_code = all(each.code == "no-cuda-code" for each in others)
-        yield "no CUDA code" if no_code else f"{counted(len(others), 'problem')} in the wheel"
+        yield "no CUDA code" if no_code else counted(len(others), "problem")
+    if doubts := len(unlisted) - len(others):
+        yield counted(doubts, "doubt")
 
 
 def _name(problem: Problem) -> tuple[str | None, str | None, str | None]:
@@ -187,4 +223,5 @@ def _order(line: Line) -> tuple[object, ...]:
     ranks = [status.rank for status in line.statuses]
     # What is known to be broken comes before what could not be read.
     lowest = Status.STUB.rank + 0.5 if line.lowest is Status.UNKNOWN else min(ranks)
-    return not line.fails, lowest, ranks, line.reasons if line.fails else (), line.label
+    reasons = line.reasons if line.fails else ()
+    return _HEADINGS.index(line.heading), lowest, ranks, reasons, line.label

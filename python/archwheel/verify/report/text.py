@@ -1,4 +1,4 @@
-"""The terminal report: gaps first, the rest in brief, and the verdict last, where the eye lands."""
+"""The terminal report: the answer, the gaps, the rest in brief, and PASS or FAIL last."""
 
 import re
 import textwrap
@@ -8,11 +8,14 @@ from itertools import groupby
 from archwheel.arch.sm import Sm
 from archwheel.verify.names import demangle, printable
 from archwheel.verify.report import outline
+from archwheel.verify.report.answer import answers
 from archwheel.verify.report.outline import Line, Section, counted
 from archwheel.verify.results import OpRow, Report
 from archwheel.verify.status import Status
+from archwheel.verify.verdict import Verdict
 
 _BOLD, _DIM, _RED, _GREEN, _YELLOW = "1", "2", "31", "32", "33"
+_VERDICT_STYLES = dict(zip(Verdict, (_GREEN, _YELLOW, _YELLOW, _RED), strict=True))
 _SHORT = {
     Status.UNKNOWN: "?",
     Status.MISSING: "miss",
@@ -37,6 +40,9 @@ def render_text(
     page = _Page(report, max(width, 40), color)
     sections = list(outline.sections(report))
     out: list[str] = []
+    for answer in answers(report):
+        out += page.wrapped(answer.text, 0, 2, f"{_BOLD};{_VERDICT_STYLES[answer.verdict]}")
+    out += [""] if out else []
     for section in sections:
         out += page.section(section, every_op)
         if kernels:
@@ -87,7 +93,8 @@ class _Page:
         yield ""
         yield from self._table(section, every_op or len(section.distinct_lines) <= _FEW)
         if section.problems:
-            yield self.paint("Problems", _BOLD)
+            only_doubts = all(each.verdict is Verdict.DOUBT for each in section.problems)
+            yield self.paint("Doubts" if only_doubts else "Problems", _BOLD)
             shown = section.problems if every_op else section.problems[:_MOST_PROBLEMS]
             for problem in shown:
                 yield from self.wrapped(f"{problem.code}: {problem.message}", 2, 4)
@@ -115,7 +122,7 @@ class _Page:
         # The few longer labels get a line to themselves, which leaves room for kernel names.
         room = max(min(free, max(free - _KERNEL_WIDTH, _USUAL_LABEL)), 8)
         self._label_width = min(max([26, *(len(line.label) for line in listed)]), room) + 4
-        for heading, same in groupby(lines, self._heading):
+        for heading, same in groupby(lines, lambda line: line.heading):
             group = list(same)
             if len(heading) >= self._label_width:
                 yield self.paint(heading, _BOLD)
@@ -127,13 +134,6 @@ class _Page:
             else:
                 yield from self._in_brief(group)
             yield ""
-
-    def _heading(self, line: Line) -> str:
-        if line.fails:
-            return "Fails"
-        if line.lowest.is_gap:
-            return "Has gaps" if self._report.target_source == "none" else "Gaps waived"
-        return "Runs, with limits" if line.lowest.is_remarkable else "Runs"
 
     def _explained(self, lines: list[Line]) -> Iterator[str]:
         for reasons, alike in groupby(lines, lambda line: line.reasons):

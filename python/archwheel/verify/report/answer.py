@@ -1,0 +1,105 @@
+"""The report's first lines: whether each distribution runs, in plain words."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from archwheel.arch.sm import Sm
+from archwheel.verify.report.outline import counted
+from archwheel.verify.results import DistributionRow, Problem, Report
+from archwheel.verify.status import Status
+from archwheel.verify.verdict import Verdict
+
+_MOST_NAMED = 4
+# Letters whose names start with a vowel.
+_TAKES_AN = "AEFHILMNORSX"
+_BROKEN_BY = {
+    "other-cpu": "it is built for another CPU",
+    "driver-too-old": "the driver is too old",
+    "undefined-symbol": "it does not load, for lack of a symbol",
+    "library-not-found": "it does not load, for lack of a library",
+    "symbol-version": "it does not load, since a system library is too old",
+    "platform-tag": "its name promises systems that it does not load on",
+    "abi-tag": "its name promises another C++ ABI",
+    "python-tag": "its name promises Pythons that it does not load in",
+    "shared-memory": "it asks for more shared memory than there is",
+}
+_DOUBTED_FOR = {
+    "compiled-at-run-time": "kernels that it compiles at run time were not seen",
+    "may-trap": "a kernel may stop at a trap in {}",
+    "not-built-for-jetson": "it is not built for Jetson",
+    "uneven-builds": "only some of its CUDA builds have code",
+}
+_PARTIAL = "only some kernels can run in {}"
+
+
+class Answer(NamedTuple):
+    verdict: Verdict
+    text: str
+
+
+def answers(report: Report) -> list[Answer]:
+    """Worst first. GPUs and distributions with the same answer share a sentence."""
+    subjects: dict[tuple[Verdict, str, tuple[Sm, ...]], list[str]] = {}
+    for row in report.distributions:
+        if not row.has_device_code and not row.causes:
+            continue
+        targets: dict[tuple[Verdict, str], list[Sm]] = {}
+        for sm, verdict in row.verdicts.items():
+            targets.setdefault((verdict, _sentence(row, sm)), []).append(sm)
+        for (verdict, sentence), sms in targets.items():
+            subjects.setdefault((verdict, sentence, tuple(sms)), []).append(row.label)
+    found = []
+    for (verdict, sentence, on), labels in subjects.items():
+        names = list(dict.fromkeys(labels))
+        subject = _listed(names) if len(names) == 1 else f"Each of {_listed(names, _MOST_NAMED)}"
+        gpus = _listed([_gpu(report, sm) for sm in on])
+        found.append(Answer(verdict, f"{subject} {sentence.replace('<GPU>', gpus)}."))
+    return sorted(found, key=lambda answer: -answer.verdict.severity)
+
+
+def _sentence(row: DistributionRow, sm: Sm) -> str:
+    verdict = row.verdicts[sm]
+    causes = [each for each in row.causes_on(sm) if each.verdict is verdict]
+    codes = {each.code for each in causes}
+    if verdict is Verdict.RUNS:
+        return "runs on <GPU>"
+    if verdict is Verdict.BROKEN:
+        named = (reason for code, reason in _BROKEN_BY.items() if code in codes)
+        return f"does not run on <GPU>: {next(named, 'its main code has nothing for this GPU')}"
+    if verdict is Verdict.DOUBT:
+        doubts: dict[str, list[Problem]] = {}
+        for cause in causes:
+            doubts.setdefault(_DOUBTED_FOR.get(cause.code, _PARTIAL), []).append(cause)
+        reasons = [reason.format(_subjects(each)) for reason, each in doubts.items()]
+        return f"should run on <GPU>, but {_listed(reasons)}"
+    if "no-cuda-code" in codes:
+        return "has no CUDA code for <GPU> to run"
+    parts = [each for each in causes if each.status or each.covers]
+    dead = [each for each in parts if each.status is not Status.UNKNOWN]
+    exceptions = [_subjects(dead)] if dead else []
+    if unknown := [each for each in parts if each.status is Status.UNKNOWN]:
+        exceptions.append(f"{_subjects(unknown)} that cannot be judged")
+    if len(parts) < len(causes):
+        return f"has {counted(len(causes), 'problem')} on <GPU>"
+    return f"runs on <GPU>, except for {', and for '.join(exceptions)}"
+
+
+def _subjects(problems: Sequence[Problem]) -> str:
+    ops = {each.op for each in problems if each.op}
+    libraries = {path for each in problems if not each.op for path in each.libraries}
+    counts = (len(ops), "op"), (len(libraries), "library")
+    return " and ".join(counted(*each) for each in counts if each[0])
+
+
+def _gpu(report: Report, sm: Sm) -> str:
+    if (card := report.cards.get(sm)) is None:
+        return f"SM {sm}"
+    is_spelt_out = not card[1:2].islower()
+    return f"{'an' if card[0] in (_TAKES_AN if is_spelt_out else 'AEIOU') else 'a'} {card}"
+
+
+def _listed(items: Iterable[str], most: int | None = None) -> str:
+    words = list(items)
+    if most and len(words) > most + 1:
+        words[most:] = [f"{len(words) - most} more"]
+    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
