@@ -25,7 +25,7 @@ MAGIC_64_LITTLE = MAGIC + b"\x02\x01"
 ET_REL, ET_EXEC, ET_DYN = 1, 2, 3
 EM_X86_64, EM_AARCH64, EM_CUDA = 62, 183, 190
 CPU_NAMES = {EM_X86_64: "x86_64", EM_AARCH64: "aarch64"}
-PT_LOAD, PT_DYNAMIC, PT_GNU_EH_FRAME = 1, 2, 0x6474E550
+PT_LOAD, PT_DYNAMIC, PT_PHDR, PT_GNU_EH_FRAME = 1, 2, 6, 0x6474E550
 PF_X, PF_W = 1, 2
 SHT_SYMTAB, SHT_RELA, SHT_DYNAMIC, SHT_NOBITS, SHT_DYNSYM = 2, 4, 6, 8, 11
 SHT_SYMTAB_SHNDX, SHT_RELR = 18, 19
@@ -39,7 +39,7 @@ R_RELATIVE = {EM_X86_64: 8, EM_AARCH64: 1027}
 
 _HEADER = Struct("<7xBB7xHHIQQQIHHHHHH")
 _SECTION = Struct("<IIQQQQIIQQ")
-_SEGMENT = Struct("<IIQQ8xQQ8x")
+_SEGMENT = Struct("<IIQQ8xQQQ")
 _SYMBOL = Struct("<IBBHQQ")
 _RELA = Struct("<QIIq")
 _DYNAMIC = Struct("<qQ")
@@ -59,6 +59,7 @@ class Section(NamedTuple):
     size: int
     link: int
     info: int
+    alignment: int = 1
 
 
 class Segment(NamedTuple):
@@ -68,6 +69,7 @@ class Segment(NamedTuple):
     address: int
     file_size: int
     memory_size: int
+    alignment: int = 1
 
 
 class Symbol(NamedTuple):
@@ -112,18 +114,20 @@ class Elf:
         self.machine: int = header[3]
         self.version: int = header[4]
         self.flags: int = header[8]
-        self._segment_table: tuple[int, int] = header[6], header[11]
-        self._section_table: tuple[int, int, int] = header[7], header[13], header[14]
+        self.segment_table_offset: int = header[6]
+        self.section_table_offset: int = header[7]
+        self._segment_count: int = header[11]
+        self._section_counts: tuple[int, int] = header[13], header[14]
 
     @cached_property
     def segments(self) -> list[Segment]:
-        offset, count = self._segment_table
+        offset, count = self.segment_table_offset, self._segment_count
         rows = unpack_table(_SEGMENT, self.data, offset, count * _SEGMENT.size, "the segment table")
         return list(map(Segment._make, rows))
 
     @cached_property
     def sections(self) -> list[Section]:
-        offset, count, names_index = self._section_table
+        offset, (count, names_index) = self.section_table_offset, self._section_counts
         if offset == 0:
             return []
         # Counts too large for the header's 16 bits are kept in the first row.
@@ -139,7 +143,7 @@ class Elf:
         start = self._start
         names = self._names(start + strings[4], strings[5], [row[0] for row in rows])
         return [
-            Section(name, row[1], row[2], row[3], start + row[4], row[5], row[6], row[7])
+            Section(name, row[1], row[2], row[3], start + row[4], row[5], row[6], row[7], row[8])
             for name, row in zip(names, rows, strict=True)
         ]
 

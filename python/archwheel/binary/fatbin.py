@@ -1,6 +1,6 @@
 """Fatbins: one per translation unit, each holding that unit's image for every architecture."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from struct import Struct
 from typing import NamedTuple
 
@@ -37,6 +37,8 @@ class Entry(NamedTuple):
     offset: int
     stored_size: int
     size: int
+    # Where it lies in the file, with its header and padding.
+    extent: range = range(0)
 
     def open(self, data: Buffer) -> Cubin | Ptx:
         if self.image.ptx:
@@ -70,6 +72,8 @@ class Fatbin(NamedTuple):
     size: int
     relocatable: bool
     entries: tuple[Entry, ...]
+    # In a plain array, where the library's own code finds it and may know its size.
+    embedded: bool = False
 
     @property
     def unpacked_size(self) -> int:
@@ -85,8 +89,8 @@ def read_fatbin(data: Buffer, offset: int, end: int, relocatable: bool = False) 
         raise FormatError(f"{where} has a corrupt header")
     entries: list[Entry] = []
     while at < stop:
-        entry, at = _read_entry(data, at, stop, where)
-        entries.append(entry)
+        entries.append(entry := _read_entry(data, at, stop, where))
+        at = entry.extent.stop
         _check_image_count(len(entries))
     return Fatbin(offset, stop - offset, relocatable, tuple(entries))
 
@@ -106,14 +110,13 @@ def fatbins_of_file(data: bytes) -> list[Fatbin]:
 
 def keep_images(data: Buffer, fatbin: Fatbin, images: Collection[Image]) -> bytes:
     """The bytes of `fatbin` without its other images."""
-    _, header_size, _ = _CONTAINER.unpack_from(data, fatbin.offset)
-    kept, at, stop = b"", fatbin.offset + header_size, fatbin.offset + fatbin.size
-    while at < stop:
-        entry, following = _read_entry(data, at, stop, "the fatbin")
-        if entry.image in images:
-            kept += data[at:following]
-        at = following
-    return _CONTAINER.pack(MAGIC, _CONTAINER.size, len(kept)) + kept
+    kept = [entry for entry in fatbin.entries if entry.image in images]
+    return header_for(kept) + b"".join(data[each.extent.start : each.extent.stop] for each in kept)
+
+
+def header_for(entries: Iterable[Entry]) -> bytes:
+    """With the extents of `entries` after it, this is a fatbin."""
+    return _CONTAINER.pack(MAGIC, _CONTAINER.size, sum(len(entry.extent) for entry in entries))
 
 
 def _fatbins_in_sequence(
@@ -156,7 +159,7 @@ def _check_image_count(count: int) -> None:
         raise FormatError(f"it has more than the limit of {limits.MAX_IMAGES_PER_LIBRARY:,} images")
 
 
-def _read_entry(data: Buffer, at: int, stop: int, where: str) -> tuple[Entry, int]:
+def _read_entry(data: Buffer, at: int, stop: int, where: str) -> Entry:
     kind, header_size, padded_size, packed_size, minor, major, number, flags, size = unpack(
         _ENTRY, data, at, where
     )
@@ -169,8 +172,8 @@ def _read_entry(data: Buffer, at: int, stop: int, where: str) -> tuple[Entry, in
     suffix = "a" if flags & _FLAG_SPECIFIC else "f" if flags & _FLAG_FAMILY else ""
     image = Image(Sm.from_number(number), suffix, ptx=kind != _KIND_CUBIN)
     opaque = kind not in (_KIND_PTX, _KIND_CUBIN)
-    entry = Entry(image, opaque, (major, minor), compression, at + header_size, packed_size, size)
-    return entry, following
+    place = at + header_size, packed_size, size, range(at, following)
+    return Entry(image, opaque, (major, minor), compression, *place)
 
 
 def _fatbins_of(elf: Elf) -> Iterator[Fatbin]:
@@ -204,5 +207,5 @@ def _fatbins_among_data(data: Buffer, start: int, end: int) -> Iterator[Fatbin]:
             start = found + len(MAGIC)
         else:
             if fatbin.entries:
-                yield fatbin
+                yield fatbin._replace(embedded=True)
             start = found + fatbin.size

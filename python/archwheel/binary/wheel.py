@@ -33,6 +33,7 @@ class WheelEntry(NamedTuple):
     stored_size: int
     size: int
     crc: int
+    mode: int = 0  # as `stat` gives it; 0 if the wheel does not say
 
     def head(self, count: int) -> bytes:
         """Up to `count` bytes from its start, without the cost of reading the rest."""
@@ -57,11 +58,11 @@ class WheelEntry(NamedTuple):
 
     def _inflate(self, piece_bytes: int) -> Iterator[bytes]:
         if not self.deflated:
-            yield from self._stored(piece_bytes)
+            yield from self.stored(piece_bytes)
             return
         inflater = isal_zlib.decompressobj(_RAW_DEFLATE)
         try:
-            for stored in self._stored(piece_bytes):
+            for stored in self.stored(piece_bytes):
                 while not inflater.eof and (piece := inflater.decompress(stored, 4 * piece_bytes)):
                     yield piece
                     stored = inflater.unconsumed_tail
@@ -70,7 +71,8 @@ class WheelEntry(NamedTuple):
         except isal_zlib.error as error:  # type: ignore[misc]  # its stub calls it an instance
             raise FormatError("its compressed data is corrupt") from error
 
-    def _stored(self, piece_bytes: int) -> Iterator[bytes]:
+    def stored(self, piece_bytes: int = _PIECE_BYTES) -> Iterator[bytes]:
+        """As it lies in the wheel, still compressed and unchecked."""
         with self.wheel.open("rb", buffering=0) as file:
             file.seek(self.header_offset)
             header = file.read(_LOCAL_HEADER.size)
@@ -110,7 +112,8 @@ def _entry(wheel: Path, wheel_size: int, info: zipfile.ZipInfo) -> WheelEntry:
         raise FormatError("it is truncated or corrupt (a file lies outside it)")
     deflated = info.compress_type == zipfile.ZIP_DEFLATED
     sizes = info.compress_size, info.file_size
-    return WheelEntry(wheel, info.filename, info.header_offset, deflated, *sizes, info.CRC)
+    mode = info.external_attr >> 16
+    return WheelEntry(wheel, info.filename, info.header_offset, deflated, *sizes, info.CRC, mode)
 
 
 def _check_directory(wheel: Path) -> None:

@@ -53,6 +53,14 @@ class BuiltStack:
     min_torch: str  # empty if it needs no torch, and "0" if any will do
     torch_below: str = ""  # the first torch that is too new: "2.12" for a classic-ABI 2.11 build
 
+    @property
+    def torch_specifier(self) -> str | None:
+        """Such as ">=2.11,<2.12". Empty if any torch will do, and None if it needs none."""
+        if not self.min_torch:
+            return None
+        lower = "" if self.min_torch == "0" else f">={self.min_torch}"
+        return ",".join(filter(None, [lower, self.torch_below and f"<{self.torch_below}"]))
+
 
 @dataclass(frozen=True)
 class BuiltVariant:
