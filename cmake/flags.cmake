@@ -1,4 +1,4 @@
-# Flags that shape the code. They are part of the source hash, so a change voids GPU evidence.
+# Flags that shape the code.
 
 foreach(language CXX CUDA)
   set(CMAKE_${language}_STANDARD 20)

@@ -1,6 +1,9 @@
+"""Evidence and the support page, on real builds of the toy tree."""
+
+from dataclasses import replace
+
 import pytest
 
-from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
 from archwheel.build.source import SourceTree
 from archwheel.build.support import (
@@ -10,25 +13,56 @@ from archwheel.build.support import (
     write_support_page,
 )
 from archwheel.errors import GapError, InputError
-from archwheel.formats.evidence import read_runs, record_runs
-from archwheel.formats.manifest import BuiltOp, BuiltStack, BuiltVariant, Manifest
+from archwheel.formats.evidence import built_standing, format_runs, read_runs, record_runs
+from tests.build.toy_tree import ROOT, archwheel, make_toy_tree, manifest_of
 
 HOPPER = Sm(9, 0)
+KERNEL = "csrc/probe/sm80.cu"
+
+
+@pytest.fixture(scope="module")
+def tree(tmp_path_factory):
+    return make_toy_tree(tmp_path_factory.mktemp("support") / "tree")
+
+
+@pytest.fixture(scope="module")
+def manifest(tree):
+    result = archwheel("build", tree, "--arch", "8.6+PTX;9.0", "--ops", "probe")
+    assert result.returncode == 0, result.stderr
+    return manifest_of(result.stdout.strip())
+
+
+@pytest.fixture(scope="module")
+def run_files(tree, manifest):
+    """What the GPU suite writes on an H100, and on a later GPU that takes the PTX."""
+    files = [tree.parent / "native.json", tree.parent / "ptx.json"]
+    record_runs(files[0], manifest, HOPPER, "H100", [("probe", "sm80"), ("probe", "sm90a")])
+    record_runs(files[1], manifest, Sm(10, 0), "B200", [("probe", "sm80")])
+    return files
 
 
 @pytest.fixture
-def source(fresh_tree):
-    return SourceTree(fresh_tree)
+def source(tree, run_files):
+    source = SourceTree(tree)
+    (tree / "python/archwheel/evidence.json").write_text(format_runs([]))
+    merge_evidence(source, [*run_files, run_files[0]])
+    write_support_page(source)
+    return source
 
 
-def record(source, path, images, gpu="NVIDIA H100"):
-    """What the GPU suite does once probe's sm80 variant has passed on an H100."""
-    digest = source.source_hash(source.ops["probe"])
-    variant = BuiltVariant("sm80", Sm(8, 0), None, tuple(map(Image.from_name, images)), {}, digest)
-    stack = BuiltStack("cu130", "2.11.0", "3.6.0", "13.0", "2.11")
-    manifest = Manifest("0.1.0", "linux_x86_64", stack, (), {"probe": BuiltOp((variant,))})
-    record_runs(path, manifest, HOPPER, gpu, [("probe", "sm80")])
-    return path
+@pytest.fixture
+def edit(tree):
+    originals = {}
+
+    def change(name, old, new):
+        text = (tree / name).read_text()
+        originals.setdefault(name, text)
+        assert old in text
+        (tree / name).write_text(text.replace(old, new))
+
+    yield change
+    for name, text in originals.items():
+        (tree / name).write_text(text)
 
 
 def probe_cell(source, sm):
@@ -36,61 +70,73 @@ def probe_cell(source, sm):
     return row.split(" | ")[3]
 
 
-def test_two_runs_merge_and_claim_only_what_ran(source, tmp_path):
-    native = record(source, tmp_path / "native.json", ["sm_90"])
-    through_ptx = record(source, tmp_path / "ptx.json", ["sm_86", "compute_86"])
-    merge_evidence(source, [native])
-    merge_evidence(source, [through_ptx, through_ptx])
-    assert len(read_runs(source.package / "evidence.json")) == 2
-    assert probe_cell(source, "9.0") == "`sm90a` compiled<br>`sm80` run"
-    assert probe_cell(source, "8.6") == "`sm80` run as PTX on 9.0"
+def test_runs_merge_and_claim_only_what_ran(source):
+    assert len(read_runs(source.root / "python/archwheel/evidence.json")) == 3
+    assert probe_cell(source, "9.0") == "`sm90a` run<br>`sm80` run"
+    assert probe_cell(source, "8.6") == "`sm80` run as PTX on 10.0"
     assert probe_cell(source, "8.9") == "`sm80` compiled"
     assert probe_cell(source, "10.7") == "`sm80` not compiled"
     assert probe_cell(source, "7.5") == "no kernel"
 
 
+def test_a_wheel_is_credited_by_its_images_and_not_by_its_sources(manifest, run_files):
+    runs = [run for file in run_files for run in read_runs(file)]
+    variant = replace(manifest.ops["probe"].variants[-1], source_hash="other")
+    assert built_standing(runs, "probe", variant, HOPPER) == "run"
+    assert built_standing(runs, "probe", variant, Sm(8, 6)) == "run as PTX on 10.0"
+    other_code = dict.fromkeys(variant.images, "other")
+    variant = replace(manifest.ops["probe"].variants[-1], image_hashes=other_code)
+    assert built_standing(runs, "probe", variant, HOPPER) == "compiled"
+
+
 @pytest.mark.parametrize(
-    ("name", "voids"),
+    ("name", "old", "new", "noticed"),
     [
-        ("csrc/probe/sm80.cu", True),
-        ("csrc/probe/params.h", True),
-        ("csrc/common/context.h", True),
-        ("csrc/common/launch.cpp", True),
-        ("cmake/flags.cmake", True),
-        ("csrc/spare/sm80.cu", False),
+        (KERNEL, "void run(", '// Isn\'t this "it"?\n/* a\nb */  void   run(', False),
+        (KERNEL, "\n", "\r\n", False),
+        ("cmake/targets.cmake", "\nfunction(", "\n# A remark.\nfunction(", False),
+        ("csrc/spare/sm80.cu", "80;", "81;", False),
+        (KERNEL, "80;", "81;", True),
+        (KERNEL, "void run(", 'auto url = "a://b"; void run(', True),
+        ("csrc/probe/params.h", "int*", "long*", True),
+        ("cmake/flags.cmake", "-O2", "-O1", True),
+        ("cmake/targets.cmake", "${images}", "${images} -G", True),
+        ("cmake/launcher.sh", "--threads", "-G --threads", True),
     ],
 )
-def test_a_changed_source_loses_its_claim(source, tmp_path, name, voids):
-    merge_evidence(source, [record(source, tmp_path / "run.json", ["sm_90"])])
-    write_support_page(source)
-    with (source.root / name).open("a") as file:
-        file.write("\n")
-    assert probe_cell(source, "9.0").endswith("compiled" if voids else "run")
-    if voids:
+def test_lint_notices_code_and_flags_but_no_comment(source, edit, name, old, new, noticed):
+    edit(name, old, new)
+    if noticed:
         with pytest.raises(GapError, match="nox -s support"):
             check_support_page(source)
     else:
         check_support_page(source)
 
 
-def test_the_hash_ignores_the_folder_and_line_endings(source):
-    before = source.source_hash(source.ops["probe"])
-    moved = SourceTree(source.root.rename(source.root.with_name("moved")))
-    kernel = moved.csrc / "probe/sm80.cu"
-    kernel.write_bytes(kernel.read_bytes().replace(b"\n", b"\r\n"))
-    assert moved.source_hash(moved.ops["probe"]) == before
+def test_only_the_images_that_changed_lose_their_runs(source, edit):
+    edit(
+        KERNEL, "*p.out = 80;", "\n*p.out = 80;\n#if __CUDA_ARCH__ == 900\np.out[1] = 0;\n#endif\n"
+    )
+    merge_evidence(source, [])
+    assert probe_cell(source, "9.0") == "`sm90a` run<br>`sm80` compiled"
+    assert probe_cell(source, "8.6") == "`sm80` run as PTX on 10.0"
 
 
-def test_a_card_name_stays_text(source, tmp_path):
-    merge_evidence(source, [record(source, tmp_path / "run.json", ["sm_90"], "<b>|\n[x](y)")])
+def test_a_format_1_file_opens_and_its_runs_of_other_code_are_left_out(source, capsys):
+    merge_evidence(source, [ROOT / "tests/released/evidence-format-1.json"])
+    assert "Left out a run of other code: 'fused_a_gemm'" in capsys.readouterr().err
+    check_support_page(source)
+
+
+def test_a_card_name_stays_text(source, manifest, tmp_path):
+    record_runs(tmp_path / "run.json", manifest, HOPPER, "<b>|\n[x](y)", [("probe", "sm80")])
+    merge_evidence(source, [tmp_path / "run.json"])
     assert "| &#60;b&#62;&#124;&#10;&#91;x&#93;&#40;y&#41; |" in support_page(source)
 
 
-@pytest.mark.parametrize("text", ["", "[]", '{"schema": 1, "runs": [{}]}', '{"schema": 2}'])
-def test_a_bad_file_changes_nothing(source, tmp_path, text):
-    stored = (source.package / "evidence.json").read_bytes()
+@pytest.mark.parametrize("text", ["", "[]", '{"schema": 1, "runs": [{}]}', '{"schema": 3}'])
+def test_a_bad_file_changes_nothing(source, run_files, tmp_path, text):
     (tmp_path / "bad.json").write_text(text)
-    good = record(source, tmp_path / "good.json", ["sm_90"])
     with pytest.raises(InputError, match=r"bad\.json"):
-        merge_evidence(source, [good, tmp_path / "bad.json"])
-    assert (source.package / "evidence.json").read_bytes() == stored
+        merge_evidence(source, [run_files[0], tmp_path / "bad.json"])
+    check_support_page(source)

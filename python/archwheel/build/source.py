@@ -1,6 +1,5 @@
 """A source tree: a checkout or an unpacked sdist."""
 
-import hashlib
 import os
 import re
 from collections.abc import Iterable, Mapping
@@ -11,7 +10,6 @@ from archwheel.errors import InputError
 from archwheel.project.table import Op, kernel_table
 
 _TABLE = "python/archwheel/kernels.toml"
-_QUOTED_INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -49,22 +47,6 @@ class SourceTree:
                     f"{_TABLE} lists {', '.join(absent)} for {op.name}, but {self.csrc} has no "
                     "such file; add it or correct the table"
                 )
-
-    def source_hash(self, op: Op) -> str:
-        """Covers all that an op is compiled from. Variants share it: one may call another."""
-        pending = [self.root / "cmake/flags.cmake", *(self.csrc / name for name in op.all_sources)]
-        digests: dict[str, str] = {}
-        while pending:
-            path = pending.pop().resolve()
-            name = path.as_posix().removeprefix(self.root.as_posix())
-            if name in digests or not path.is_file():
-                continue
-            text = path.read_bytes().replace(b"\r\n", b"\n")
-            digests[name] = hashlib.sha256(text).hexdigest()
-            for include in map(bytes.decode, _QUOTED_INCLUDE.findall(text)):
-                pending += [self.csrc / include, path.parent / include]
-            pending.append(path.with_suffix(".cpp"))
-        return hashlib.sha256(repr(sorted(digests.items())).encode()).hexdigest()[:16]
 
 
 def find_source(path: str | Path | None) -> SourceTree | None:

@@ -1,16 +1,24 @@
 """The support table in the docs, from the SM table, the kernel table and the evidence."""
 
+import argparse
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from string import Template
+from tempfile import TemporaryDirectory
+from zipfile import ZipFile
 
 from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm, sm_table
+from archwheel.build.plan import make_plan
 from archwheel.build.process import say
+from archwheel.build.request import Request
 from archwheel.build.source import SourceTree
-from archwheel.errors import GapError
+from archwheel.build.source_hash import source_hash
+from archwheel.errors import ArchwheelError, GapError
 from archwheel.formats.evidence import PACKAGED_EVIDENCE, Run, format_runs, read_runs, standing
-from archwheel.project.stacks import find_stack
+from archwheel.formats.manifest import MANIFEST_PATH, BuiltVariant, Manifest
+from archwheel.project.stacks import find_stack, stack_table
 from archwheel.project.table import Op
 
 PAGE = "docs/support.md"
@@ -18,8 +26,8 @@ PAGE = "docs/support.md"
 
 def support_page(source: SourceTree) -> str:
     ops = list(source.ops.values())
-    hashes = _hashes(source)
-    runs = _current(read_runs(_evidence_path(source)), hashes)
+    runs = _current(source, read_runs(_evidence_path(source)))
+    hashes = {op.name: source_hash(source, op, find_stack()) for op in ops}
     rows = [
         [
             str(sm),
@@ -38,7 +46,7 @@ def support_page(source: SourceTree) -> str:
         table=_table(["SM", "GPUs", "Wheels", *(f"`{op.name}`" for op in ops)], rows),
         runs=_table(["Op", "Variant", "Image", "GPU", "Stack"], run_rows)
         if runs
-        else "No run is recorded for the present sources.",
+        else "No run is recorded for the present code.",
     )
 
 
@@ -51,32 +59,66 @@ def write_support_page(source: SourceTree) -> None:
 def check_support_page(source: SourceTree) -> None:
     page = source.root / PAGE
     if not page.exists() or page.read_text("utf-8") != support_page(source):
-        raise GapError(f"{PAGE} does not match the kernels and the evidence; run: nox -s support")
+        raise GapError(
+            f"{PAGE} does not match the kernels and the evidence; run `nox -s support`, "
+            "which needs no GPU"
+        )
 
 
 def merge_evidence(source: SourceTree, files: Sequence[Path]) -> None:
-    """Keeps only runs of the present sources. With no files, the stored runs stay as they are."""
-    if not files:
-        return
-    hashes, merged = _hashes(source), read_runs(_evidence_path(source))
-    for file in files:
-        runs = read_runs(file)
-        for op in sorted({run.op for run in set(runs) - set(_current(runs, hashes))}):
-            say(f"{file}: the runs of {op!r} are of other sources and are left out")
-        merged += runs
-    _evidence_path(source).write_text(format_runs(_current(merged, hashes)), "utf-8")
+    """Keeps the runs, stored or in `files`, whose images the present sources compile to."""
+    path = _evidence_path(source)
+    runs = {run for file in (path, *files) for run in read_runs(file)}
+    kept = _current(source, runs)
+    changed = sorted(runs.difference(kept))
+    for stack in sorted({run.stack for run in changed}):
+        of_stack = [run for run in changed if run.stack == stack]
+        compiled = _compile_again(source, stack, of_stack)
+        for run in of_stack:
+            variant = compiled.get((run.op, run.variant))
+            if variant and variant.image_hashes.get(run.image) == run.image_hash:
+                kept.append(replace(run, source_hash=variant.source_hash))
+            else:
+                say(f"Left out a run of other code: {run.op!r}, {run.variant!r}, {run.image}")
+    path.write_text(format_runs(kept), "utf-8")
+
+
+def _compile_again(
+    source: SourceTree, stack: str, runs: Iterable[Run]
+) -> dict[tuple[str, str], BuiltVariant]:
+    """The variants as they are now, with the images that those runs loaded."""
+    variants = {(op.name, each.name): each for op in source.ops.values() for each in op.variants}
+    ops, arch = set(), set()
+    for run in runs:
+        if run.image_hash and (variant := variants.get((run.op, run.variant))):
+            ops.add(run.op)
+            typed = run.image._replace(suffix="") if variant.suffix else run.image
+            arch |= {str(typed), str(typed._replace(ptx=False))}
+    if not ops or stack not in stack_table():
+        return {}
+
+    # It needs the verifier's dependencies, and checking the page does not.
+    from archwheel.build.wheels import Workspace, build_wheels
+
+    request = Request(sorted(arch), ops=sorted(ops), allow_fallback=True, stack=stack)
+    with TemporaryDirectory() as out:
+        (wheel,) = build_wheels(make_plan(request, source.ops), Workspace(source, Path(out)))
+        with ZipFile(wheel) as archive:
+            manifest = Manifest.from_json(archive.read(MANIFEST_PATH))
+    return {(op, each.name): each for op, built in manifest.ops.items() for each in built.variants}
 
 
 def _evidence_path(source: SourceTree) -> Path:
     return source.package / PACKAGED_EVIDENCE.name
 
 
-def _hashes(source: SourceTree) -> dict[str, str]:
-    return {name: source.source_hash(op) for name, op in source.ops.items()}
-
-
-def _current(runs: Iterable[Run], hashes: dict[str, str]) -> list[Run]:
-    return sorted(run for run in runs if hashes.get(run.op) == run.source_hash)
+def _current(source: SourceTree, runs: Iterable[Run]) -> list[Run]:
+    present = {
+        (op.name, stack.name): source_hash(source, op, stack)
+        for op in source.ops.values()
+        for stack in stack_table().values()
+    }
+    return sorted(run for run in runs if present.get((run.op, run.stack)) == run.source_hash)
 
 
 def _wheels(sm: Sm) -> str:
@@ -86,11 +128,11 @@ def _wheels(sm: Sm) -> str:
     return "slice and fat" if info.fat else "on request"
 
 
-def _cell(op: Op, sm: Sm, runs: Sequence[Run], source_hash: str) -> str:
+def _cell(op: Op, sm: Sm, runs: Sequence[Run], sources: str) -> str:
     known = sm_table()[sm].toolkit <= find_stack().cuda
     entries = []
     for variant in op.variants_for(sm):
-        word = standing(runs, op.name, variant.name, source_hash, sm)
+        word = standing(runs, op.name, variant.name, sources, sm)
         entries.append(
             f"`{variant.name}` {'not compiled' if word == 'compiled' and not known else word}"
         )
@@ -107,3 +149,28 @@ def _text(outside: str) -> str:
 def _table(header: list[str], rows: list[list[str]]) -> str:
     lines = [f"| {' | '.join(row)} |" for row in (header, *rows)]
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="nox -s support --")
+    parser.add_argument("files", nargs="*", type=Path, help="from the GPU suite or selftest")
+    parser.add_argument("--check", action="store_true", help="fail if the page is out of date")
+    parser.add_argument("--source", type=Path, default=Path(), help=argparse.SUPPRESS)
+    args = parser.parse_args(argv)
+    if args.check and args.files:
+        parser.error("--check changes nothing, so it takes no files")
+    try:
+        source = SourceTree(args.source.resolve())
+        if args.check:
+            check_support_page(source)
+        else:
+            merge_evidence(source, args.files)
+            write_support_page(source)
+    except ArchwheelError as error:
+        say(f"archwheel: {error}")
+        return error.exit_code
+    return 0
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

@@ -17,12 +17,14 @@ from archwheel.binary.trace.objects import trace_objects
 from archwheel.build import pack
 from archwheel.build.compile import FLAG_VARIABLES, Compiler
 from archwheel.build.compiler_cache import compiler_cache
+from archwheel.build.device_code import image_hashes, read_device_code
 from archwheel.build.fetch import cache_folder
 from archwheel.build.generate import Compiled
 from archwheel.build.jobs import choose_jobs
-from archwheel.build.plan import Plan, WheelPlan
+from archwheel.build.plan import Plan
 from archwheel.build.process import locked, make_folder, say, step
 from archwheel.build.source import SourceTree
+from archwheel.build.source_hash import source_hash
 from archwheel.build.toolchain import pinned_triton, provide_toolchain
 from archwheel.build.triton_check import check_triton
 from archwheel.errors import GapError, InputError
@@ -79,13 +81,13 @@ def build_wheels(plan: Plan, workspace: Workspace, *, local_versions: bool = Tru
         server = compiler_cache(toolchain.sccache, base / "sccache" / folder.name)
         environment = held.enter_context(server) if workspace.compiler_cache else {}
         compiler = Compiler(source, toolchain, folder, plan.nvcc_flags, jobs, environment)
-        hashes = _source_hashes(source, plan.whole)
+        hashes = _source_hashes(source, plan)
         whole = compiler.compile(plan.whole)
         wheels = []
         for index, wheel in enumerate(plan.wheels):
             linked = index == 0 and wheel.ops == plan.whole.ops
             compiled = whole if linked else compiler.compile(wheel, donor=whole)
-            if hashes != _source_hashes(source, wheel):
+            if hashes != _source_hashes(source, plan):
                 raise GapError("the sources changed while they were compiled; build again")
             targets = wheel.arch.targets
             manifest = Manifest(
@@ -129,8 +131,10 @@ def _checking_triton(plan: Plan, source: SourceTree) -> Iterator[Callable[[], di
         pool.shutdown(cancel_futures=True)
 
 
-def _source_hashes(source: SourceTree, wheel: WheelPlan) -> dict[str, str]:
-    return {each.op.name: source.source_hash(each.op) for each in wheel.ops}
+def _source_hashes(source: SourceTree, plan: Plan) -> dict[str, str]:
+    options = [*plan.nvcc_flags, *([plan.cuda] if plan.cuda != plan.stack.cuda else [])]
+    ops = (each.op for each in plan.whole.ops)
+    return {op.name: source_hash(source, op, plan.stack, options) for op in ops}
 
 
 def _built_stack(plan: Plan) -> BuiltStack:
@@ -146,6 +150,7 @@ def _built_ops(compiled: Compiled, hashes: Mapping[str, str]) -> dict[str, Built
                 f"{each.op}'s variant {each.name} launches {', '.join(sorted(each.unrecorded))} "
                 "with no record of its shared memory; use launch() from csrc/common/launch.cuh"
             )
+    units = list(map(read_device_code, compiled.objects.values()))
     return {
         each.op.name: BuiltOp(
             variants=tuple(
@@ -156,6 +161,9 @@ def _built_ops(compiled: Compiled, hashes: Mapping[str, str]) -> dict[str, Built
                     images=images,
                     kernels=traced[each.op.name, variant.name].kernels,
                     source_hash=hashes[each.op.name],
+                    image_hashes=image_hashes(
+                        images, traced[each.op.name, variant.name].kernels, units
+                    ),
                 )
                 for variant, images in each.images.items()
             ),
