@@ -47,7 +47,7 @@ function(archwheel_library)
   set(exports "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map")
   set_target_properties(archwheel PROPERTIES LINKER_LANGUAGE CXX LINK_DEPENDS "${exports}")
   target_link_libraries(archwheel PRIVATE "${ARCHWHEEL_TORCH}/lib/libtorch_cpu.so"
-                        "${ARCHWHEEL_TORCH}/lib/libtorch_cuda.so" "${ARCHWHEEL_CUDART}")
+                        "${ARCHWHEEL_TORCH}/lib/libtorch_cuda.so" "${ARCHWHEEL_CUDART}" ${CMAKE_DL_LIBS})
   # With `-z defs`, a source left out fails here and not at import. torch's own needs are not ours.
   target_link_options(archwheel PRIVATE -s "LINKER:-z,defs,--allow-shlib-undefined"
                       "LINKER:--as-needed,--gc-sections" "SHELL:-Xlinker \"--version-script=${exports}\"")

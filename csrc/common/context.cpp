@@ -1,11 +1,13 @@
 #include "common/context.h"
 
+#include <dlfcn.h>
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/csrc/stable/accelerator.h>
 
 #include <mutex>
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 namespace archwheel {
 namespace {
@@ -33,11 +35,23 @@ const Device& describe_device(int index) {
   return devices[index];
 }
 
-std::shared_ptr<void> make_current(int index) {
-  int current = -1;
-  check_cuda(cudaGetDevice(&current), "finding the current device");
-  if (current == index) return nullptr;
-  return std::make_shared<torch::stable::accelerator::DeviceGuard>(index);
+// Looked up by name, since it is outside the stable ABI and a later torch may lack it.
+int& torch_log_level() {
+  static int unused = 0;
+  static void* const found = dlsym(RTLD_DEFAULT, "FLAGS_caffe2_log_level");
+  return found != nullptr ? *static_cast<int*>(found) : unused;
+}
+
+// The stable ABI logs every failure with a C++ stack, but callers try sizes until one fails.
+void* allocate_quietly(size_t bytes) {
+  constexpr int kFatalOnly = 3;
+  static std::mutex one_at_a_time;
+  const std::lock_guard lock(one_at_a_time);
+  const int before = std::exchange(torch_log_level(), kFatalOnly);
+  void* block = nullptr;
+  const auto status = aoti_torch_cuda_caching_allocator_raw_alloc(bytes, &block);
+  torch_log_level() = before;
+  return status == AOTI_TORCH_SUCCESS ? block : nullptr;
 }
 
 cudaStream_t current_stream(int index) {
@@ -48,16 +62,18 @@ cudaStream_t current_stream(int index) {
 
 }  // namespace
 
+// Always with a guard: torch has a current device of its own, which the runtime's need not equal.
 Context::Context(int device_index)
-    : device_guard_(make_current(device_index)),
+    : device_guard_(std::make_shared<torch::stable::accelerator::DeviceGuard>(device_index)),
       device_(describe_device(device_index)),
       stream_(current_stream(device_index)) {}
 
 void* Context::scratch(size_t bytes) {
   // A bare block, since a tensor around it would cost more host time than the allocation does.
-  void* block = nullptr;
-  if (aoti_torch_cuda_caching_allocator_raw_alloc(bytes, &block) != AOTI_TORCH_SUCCESS) {
-    throw std::runtime_error("archwheel: out of memory for " + std::to_string(bytes) +
+  void* block = allocate_quietly(bytes);
+  if (block == nullptr) {
+    // ops/library.py reads the size from these words, and has torch name the cause.
+    throw std::runtime_error("archwheel: torch could not allocate " + std::to_string(bytes) +
                              " bytes of scratch; free GPU memory or send fewer tokens");
   }
   return scratch_.emplace_back(block, aoti_torch_cuda_caching_allocator_raw_delete).get();

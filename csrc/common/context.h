@@ -21,8 +21,6 @@ struct Device {
   int max_shared_bytes;  // for one block
 };
 
-class LaunchGroup;
-
 // One op call. While it lives, the tensors' device is the current one.
 class Context {
  public:
@@ -34,9 +32,6 @@ class Context {
   // Uninitialised device memory, 256-byte aligned, for the launches of this call. It comes from
   // torch's allocator, so it is safe on any stream and under graph capture.
   void* scratch(size_t bytes);
-
-  // Set inside launch_together().
-  LaunchGroup* launch_group = nullptr;
 
  private:
   std::shared_ptr<void> device_guard_;

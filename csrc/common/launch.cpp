@@ -6,7 +6,6 @@
 #include <string_view>
 
 #include "common/driver.h"
-#include "common/launch_group.h"
 
 namespace archwheel {
 namespace {
@@ -44,47 +43,45 @@ bool launch_through_driver(CUfunction function, const cudaLaunchConfig_t& config
   return launch(&same, function, arguments, nullptr) == CUDA_SUCCESS;
 }
 
+bool is_turned_off(const char* variable) {
+  const char* setting = std::getenv(variable);
+  return setting != nullptr && std::string_view(setting) == "0";
+}
+
+// A green context or a MIG slice may have only small clusters, or none. So this goes by the stream.
+bool holds_a_cluster(const void* kernel, const cudaLaunchConfig_t& config) {
+  int clusters = 0;
+  if (cudaOccupancyMaxActiveClusters(&clusters, kernel, &config) != cudaSuccess) cudaGetLastError();
+  return clusters > 0;
+}
+
 }  // namespace
 
-void launch_kernel(const volatile LaunchRecord& record, KernelStates& states,
-                   const Context& context, const LaunchShape& shape, void** arguments,
-                   std::span<const size_t> argument_sizes) {
+bool launch_kernel(const volatile LaunchRecord& record, KernelStates& states,
+                   const Context& context, const LaunchShape& shape, void** arguments) {
   const void* kernel = record.kernel;
   const unsigned shared_bytes = record.shared_bytes;
   std::atomic<int>& compiled_sm = states.compiled_sm[context.device().index];
   std::atomic<cudaFunction_t>& function = states.function[context.device().index];
   if (compiled_sm == 0) compiled_sm = prepare(kernel, shared_bytes, function);
 
-  // The image decides, not the GPU: older PTX that runs on a newer GPU has no wait in it.
-  const bool starts_early =
-      compiled_sm >= kFirstSmWithDependentLaunch && !is_turned_off("ARCHWHEEL_DEPENDENT_LAUNCH");
-  const KernelLaunch launch = {kernel, function, shape, shared_bytes, starts_early, arguments};
-  if (context.launch_group != nullptr) return context.launch_group->add(launch, argument_sizes);
-  launch_now(launch, context.stream());
-}
-
-void launch_now(const KernelLaunch& launch, cudaStream_t stream) {
-  const LaunchShape& shape = launch.shape;
   cudaLaunchAttribute attributes[2];
-  unsigned count = 0;
-  if (launch.starts_early) {
-    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
-    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t config = {shape.grid, shape.block, shared_bytes, context.stream(), attributes};
+  if (const dim3 cluster = shape.cluster; cluster.x * cluster.y * cluster.z > 1) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeClusterDimension;
+    attributes[config.numAttrs++].val.clusterDim = {cluster.x, cluster.y, cluster.z};
+    if (!holds_a_cluster(kernel, config)) return false;
   }
-  if (shape.has_clusters()) {
-    attributes[count].id = cudaLaunchAttributeClusterDimension;
-    attributes[count++].val.clusterDim = {shape.cluster.x, shape.cluster.y, shape.cluster.z};
+  // The image decides, not the GPU: older PTX that runs on a newer GPU has no wait in it.
+  if (compiled_sm >= kFirstSmWithDependentLaunch && !is_turned_off("ARCHWHEEL_DEPENDENT_LAUNCH")) {
+    attributes[config.numAttrs].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[config.numAttrs++].val.programmaticStreamSerializationAllowed = 1;
   }
-  const cudaLaunchConfig_t config = {shape.grid, shape.block, launch.shared_bytes,
-                                     stream,     attributes,  count};
-  if (launch_through_driver(launch.function, config, launch.arguments)) return;
-  // The runtime binds a context to a thread that has none, and words any other error.
-  check_cuda(cudaLaunchKernelExC(&config, launch.kernel, launch.arguments), "launching a kernel");
-}
-
-bool is_turned_off(const char* variable) {
-  const char* setting = std::getenv(variable);
-  return setting != nullptr && std::string_view(setting) == "0";
+  if (!launch_through_driver(function, config, arguments)) {
+    // The runtime binds a context to a thread that has none, and words any other error.
+    check_cuda(cudaLaunchKernelExC(&config, kernel, arguments), "launching a kernel");
+  }
+  return true;
 }
 
 }  // namespace archwheel

@@ -15,23 +15,22 @@ const volatile LaunchRecord kLaunchRecord = {.kernel = reinterpret_cast<const vo
                                              .shared_bytes = SharedBytes};
 
 template <class... Parameters>
-void launch_record(void (*)(Parameters...), const volatile LaunchRecord& record,
+bool launch_record(void (*)(Parameters...), const volatile LaunchRecord& record,
                    KernelStates& states, const Context& context, const LaunchShape& shape,
                    std::type_identity_t<Parameters>... arguments) {
-  static_assert(sizeof...(Parameters) <= kMaxKernelArguments &&
-                (sizeof(Parameters) + ...) <= kMaxKernelArgumentBytes);
   void* pointers[] = {&arguments...};
-  const size_t sizes[] = {sizeof(Parameters)...};
-  launch_kernel(record, states, context, shape, pointers, sizes);
+  return launch_kernel(record, states, context, shape, pointers);
 }
 
 // On SM 9.0 and later the kernel may start before the previous one on the stream has finished, so
 // every thread must call wait_for_previous_kernel() before it reads or writes global memory.
+//
+// Returns false, with nothing launched, if `shape` has clusters that the stream's SMs cannot hold.
 template <auto Kernel, int SharedBytes, class... Arguments>
-void launch(const Context& context, const LaunchShape& shape, const Arguments&... arguments) {
+bool launch(const Context& context, const LaunchShape& shape, const Arguments&... arguments) {
   static KernelStates states;
-  launch_record(decltype(Kernel){}, kLaunchRecord<Kernel, SharedBytes>, states, context, shape,
-                arguments...);
+  return launch_record(decltype(Kernel){}, kLaunchRecord<Kernel, SharedBytes>, states, context,
+                       shape, arguments...);
 }
 
 }  // namespace archwheel

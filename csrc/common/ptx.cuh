@@ -49,6 +49,24 @@ __device__ inline void copy_async(uint32_t target, const void* source, bool vali
                : "memory");
 }
 
+// For data that is read once: L2 gives its lines up first.
+__device__ inline uint64_t read_once_policy() {
+  uint64_t policy;
+  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+  return policy;
+}
+
+// copy_async() under read_once_policy().
+__device__ inline void copy_async_once(uint32_t target, const void* source, bool valid) {
+  asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(target),
+               "l"(source), "r"(valid ? 16 : 0), "l"(read_once_policy())
+               : "memory");
+}
+
+__device__ inline void copy_word_async(uint32_t target, const void* source) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(target), "l"(source) : "memory");
+}
+
 __device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 // Waits until at most `Pending` of this thread's committed groups are unfinished.
@@ -106,6 +124,25 @@ __device__ inline float fast_exp2(float value) {
   return result;
 }
 
+// Unlike fminf and fmaxf, these pass a NaN on.
+__device__ inline float min_or_nan(float a, float b) {
+  float result;
+  asm("min.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+__device__ inline float max_or_nan(float a, float b) {
+  float result;
+  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(a), "f"(b));
+  return result;
+}
+
+__device__ inline float fast_reciprocal(float value) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(value));
+  return result;
+}
+
 // A barrier among `threads` threads. Barrier 0 belongs to __syncthreads().
 __device__ inline void sync_named_barrier(int barrier, int threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
@@ -113,6 +150,66 @@ __device__ inline void sync_named_barrier(int barrier, int threads) {
 
 __device__ inline void arrive_named_barrier(int barrier, int threads) {
   asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+// An `if` becomes a branch round the address arithmetic too, which serialises a run of stores.
+__device__ inline void store_if(bool condition, void* address, uint4 value) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(
+          int{condition}),
+      "l"(address), "r"(value.x), "r"(value.y), "r"(value.z), "r"(value.w)
+      : "memory");
+}
+
+__device__ inline void prefetch_l2(const void* source) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
+}
+
+// Words through which one block hands results to another.
+__device__ inline int load_acquire(const int* word) {
+  int value;
+  asm volatile("ld.acquire.gpu.global.s32 %0, [%1];" : "=r"(value) : "l"(word) : "memory");
+  return value;
+}
+
+__device__ inline uint64_t load_acquire(const uint64_t* word) {
+  uint64_t value;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+// Tens of seconds, where a real wait takes microseconds. Polls are counted, not timed, so that a
+// kernel which is switched out or held in a debugger does not give up.
+inline constexpr int kMostPolls = 1 << 26;
+
+// Waits for another block. If that never comes, the launch ends in an error instead of hanging.
+// Acquiring empties L1, so a long wait is spent on plain reads.
+template <int MostPolls = kMostPolls, class Word>
+__device__ inline void wait_until_equal(const Word* word, Word value) {
+  if (load_acquire(word) == value) return;
+#pragma unroll 1
+  for (int polls = 0; polls < MostPolls; ++polls) {
+    if (*static_cast<const volatile Word*>(word) == value && load_acquire(word) == value) return;
+    __nanosleep(20);
+  }
+  __trap();
+}
+
+__device__ inline void store_release(uint64_t* word, uint64_t value) {
+  asm volatile("st.release.gpu.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+__device__ inline void add_release(int* counter, int amount) {
+  asm volatile("red.release.gpu.global.add.s32 [%0], %1;" ::"l"(counter), "r"(amount) : "memory");
+}
+
+__device__ inline int fetch_add_acquire_release(int* counter, int amount) {
+  int before;
+  asm volatile("atom.acq_rel.gpu.global.add.s32 %0, [%1], %2;"
+               : "=r"(before)
+               : "l"(counter), "r"(amount)
+               : "memory");
+  return before;
 }
 
 }  // namespace archwheel

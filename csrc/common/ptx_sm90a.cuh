@@ -2,7 +2,7 @@
 // operations that its kernels use with them.
 #pragma once
 
-#include "common/tensor_map.cuh"
+#include "common/ptx_sm90.cuh"
 #include "common/wgmma_shapes.cuh"
 
 #if defined(__CUDA_ARCH__) && !defined(__CUDA_ARCH_FEAT_SM90_ALL)

@@ -1,11 +1,13 @@
 // The kernel of SM 9.0 and later. One extra thread fills the ring, with one tensor copy of the
 // weights and one of x per stage; what lies past M or K arrives as zeros. tile.cuh has the
 // arithmetic.
+//
+// Order: `filled` puts a stage's copies before its reads. The reads come before the next copies by
+// each reader's proxy fence and then `drained`; without the fence, a copy overtakes ldmatrix.
 #pragma once
 
 #include "common/launch.cuh"
-#include "common/ptx_scalar.cuh"
-#include "common/tensor_map.cuh"
+#include "common/ptx_sm90.cuh"
 #include "fused_a_gemm/tile.cuh"
 
 namespace archwheel::fused_a_gemm {
@@ -92,6 +94,7 @@ __global__ __launch_bounds__(kRingThreads) void ring_kernel(
     const int slot = step % kStages;
     ring.filled[slot].wait(step / kStages % 2);
     tile.accumulate(ring.stages[slot]);
+    fence_async_proxy();
     ring.drained[slot].arrive();
   }
   tile.store(p, ring.stages[0]);

@@ -1,5 +1,9 @@
 // Each warp copies the chunks that it will itself multiply, so the main loop has no block-wide
 // barrier. tile.cuh has the arithmetic.
+//
+// Order: a lane waits for its own copies, and a warp barrier shows them to the other lanes. A
+// second one puts the reads before the next copies. cp.async is in the generic proxy, so no fence
+// is needed.
 #include "common/launch.cuh"
 #include "fused_a_gemm/tile.cuh"
 
@@ -11,7 +15,7 @@ constexpr int kRingBytes = 96 * 1024;
 // Rows from `rows` on are left as they are: a token's column of the product depends on no other.
 template <class T, int Rows>
 __device__ void copy_chunk(Chunk<Rows>& chunk, const T* source, int64_t stride, int rows) {
-  const int lane = threadIdx.x % kWarpSize;
+  const int lane = lane_index();
   const int unit = lane % kUnitsPerRow;
 #pragma unroll
   for (int first = 0; first < Rows; first += kWarpSize / kUnitsPerRow) {

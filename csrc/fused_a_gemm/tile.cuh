@@ -5,7 +5,7 @@
 // end the warps' sums are added in a fixed order.
 #pragma once
 
-#include "common/ptx.cuh"
+#include "common/dtype.cuh"
 #include "fused_a_gemm/params.h"
 
 namespace archwheel::fused_a_gemm {
@@ -78,18 +78,16 @@ class Tile {
 
  private:
   const int warp_ = threadIdx.x / kWarpSize;
-  const int lane_ = threadIdx.x % kWarpSize;
+  const int lane_ = lane_index();
   float sums_[Groups][4] = {};
 };
 
 // Calls `run.operator()<T, Groups>()` with the tile that fits the call.
 template <class Run>
 void with_tile(const Params& p, Run run) {
-  const auto with_groups = [&]<class T>() {
+  with_dtype(p.dtype, [&]<class T>() {
     p.m <= kTokensPerGroup ? run.template operator()<T, 1>() : run.template operator()<T, 2>();
-  };
-  p.dtype == Dtype::kBfloat16 ? with_groups.template operator()<Bfloat16>()
-                              : with_groups.template operator()<Float16>();
+  });
 }
 
 }  // namespace archwheel::fused_a_gemm

@@ -6,7 +6,7 @@
 // order of K, provided the tokens come in the same one.
 #pragma once
 
-#include "common/ptx_scalar.cuh"
+#include "common/dtype.cuh"
 #include "mxfp4_moe/params.h"
 
 namespace archwheel::mxfp4_moe {
@@ -15,16 +15,6 @@ inline constexpr int kGroupTokens = 8;
 inline constexpr int kQuadRows = 4;
 inline constexpr int kStripQuads = kStripRows / kQuadRows;
 inline constexpr float kLog2E = 1.44269504f;
-
-__device__ inline uint32_t load_float_bits(const void* array, int64_t index, Dtype dtype) {
-  return dtype == Dtype::kFloat32 ? __ldcg(static_cast<const uint32_t*>(array) + index)
-                                  : __ldcg(static_cast<const uint16_t*>(array) + index);
-}
-
-__device__ inline float float_from_bits(uint32_t bits, Dtype dtype) {
-  const float wide = __uint_as_float(dtype == Dtype::kFloat32 ? bits : bits << 16);
-  return dtype == Dtype::kFloat16 ? __half2float(__ushort_as_half(bits)) : wide;
-}
 
 __device__ inline const uint16_t* token_row(const Params& p, int token) {
   return static_cast<const uint16_t*>(p.x) + token * p.x_stride;
@@ -180,13 +170,6 @@ __device__ inline uint32_t activate(float4 rows, const Params& p) {
 template <class T>
 __device__ inline uint2 pack_quad(float4 rows) {
   return {pack_pair<T>(rows.x, rows.y), pack_pair<T>(rows.z, rows.w)};
-}
-
-// Calls `run.operator()<T>()` with the type of the activations.
-template <class Run>
-void with_dtype(const Params& p, Run run) {
-  p.dtype == Dtype::kBfloat16 ? run.template operator()<Bfloat16>()
-                              : run.template operator()<Float16>();
 }
 
 }  // namespace archwheel::mxfp4_moe

@@ -4,7 +4,11 @@
 // clears them and then writes a random 64-bit mark, which the others await. The block that ends the
 // last slice erases the mark, ready for the next call or graph replay to use the same memory.
 //
-// A block waits only for blocks with lower numbers, which the GPU starts first.
+// Order: a block's stores, its barrier, one thread's release on the mark or a counter; then one
+// thread's acquire in the other block, that block's barrier, and its loads.
+//
+// A block waits only for blocks with lower numbers. GPUs start those first, but CUDA does not
+// promise it, so every wait has a limit.
 #pragma once
 
 #include <random>

@@ -3,12 +3,15 @@
 //
 // RingLoader has two forms. Bulk copies are better where they exist, because a load of tokens
 // returns only after every cp.async that came before it.
+//
+// Order: wait() puts a step's copy before its reads, and release() those before the next copy. Only
+// bulk copies are in another proxy than the reads, and so need a fence beside the warp barrier.
 #pragma once
 
 #include "mxfp4_moe/arithmetic.cuh"
 
 #if __CUDA_ARCH__ >= 900
-#include "common/ptx_sm90_producer.cuh"
+#include "common/ptx_sm90.cuh"
 #endif
 
 namespace archwheel::mxfp4_moe::direct {
@@ -27,8 +30,7 @@ struct alignas(16) Ring {
 struct RingLoader {
   __device__ static void prepare(Ring& ring) {
     if (lane_index() < kRingSteps) filled(ring, lane_index()).init(1);
-    fence_async_proxy();
-    __syncwarp();
+    release();
   }
 
   __device__ static void start(Ring& ring, int step, const uint8_t* source, int bytes) {
@@ -39,6 +41,11 @@ struct RingLoader {
   }
 
   __device__ static void wait(Ring& ring, int step, int lap) { filled(ring, step).wait(lap % 2u); }
+
+  __device__ static void release() {
+    fence_async_proxy();
+    __syncwarp();
+  }
 
  private:
   __device__ static Mbarrier& filled(Ring& ring, int step) {
@@ -65,6 +72,8 @@ struct RingLoader {
     wait_for_copies<kRingSteps - 1>();
     __syncwarp();
   }
+
+  __device__ static void release() { __syncwarp(); }
 };
 
 #endif
@@ -86,7 +95,7 @@ class WeightStream {
 
   // Once the step's tiles have been used.
   __device__ void advance() {
-    __syncwarp();
+    RingLoader::release();
     load(step_);
     if (++step_ == kRingSteps) step_ = 0, ++lap_;
   }

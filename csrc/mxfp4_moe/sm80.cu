@@ -1,8 +1,10 @@
 // The sorted path's GEMMs with mma.sync. Each of a block's four warps multiplies two strips by the
 // whole batch, so a weight is decoded once and a token fragment feeds eight MMAs. The main loop is
 // compiled for each batch width. Weights and tokens arrive through a ring of cp.async stages.
+//
+// Order: each thread waits for its own copies. One block barrier then shows that stage to all, and
+// puts the reads of the stage before it ahead of the copies that replace it.
 #include "common/launch.cuh"
-#include "common/launch_group.h"
 #include "mxfp4_moe/direct.h"
 #include "mxfp4_moe/sorted_tasks.cuh"
 
@@ -151,15 +153,14 @@ __global__ __launch_bounds__(kThreads,
 void run_sorted(const Params& p, Context& context) {
   const Work work = sort(p, kBatchUnits, context);
   const unsigned blocks = kBlocksPerSm * context.device().multiprocessors;
-  with_dtype(p, [&]<class T>() {
+  with_dtype(p.dtype, [&]<class T>() {
     launch<gemm_kernel<T>, sizeof(Shared)>(context, {.grid = blocks, .block = kThreads}, p, work);
   });
   combine(p, work, context);
 }
 
 void run(const Params& p, Context& context) {
-  launch_together(context,
-                  [&] { direct::suits(p) ? direct::run(p, context) : run_sorted(p, context); });
+  direct::suits(p) ? direct::run(p, context) : run_sorted(p, context);
 }
 
 }  // namespace archwheel::mxfp4_moe::sm80

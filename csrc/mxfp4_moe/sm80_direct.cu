@@ -293,7 +293,7 @@ bool suits(const Params& p) {
 }
 
 void run(const Params& p, Context& context) {
-  with_dtype(p, [&]<class T>() {
+  with_dtype(p.dtype, [&]<class T>() {
     p.pairs <= kMaxSelfRoutedPairs ? run_with<T, kSelfRoutedGroups>(p, context)
                                    : run_with<T, kPlannedGroups>(p, context);
   });

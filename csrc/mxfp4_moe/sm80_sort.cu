@@ -200,10 +200,9 @@ __global__ __launch_bounds__(kCombineThreads) void combine_kernel(const Params p
     }
 #pragma unroll
     for (int i = 0; i < kChoicesAtOnce; ++i) {
+      const auto* columns = reinterpret_cast<const ExpertOutput*>(outputs + i);
 #pragma unroll
-      for (int j = 0; j < kVectorColumns; ++j) {
-        totals[j] += weights[i] * static_cast<float>(reinterpret_cast<const T*>(outputs + i)[j]);
-      }
+      for (int j = 0; j < kVectorColumns; ++j) totals[j] += weights[i] * float{columns[j]};
     }
   }
   reinterpret_cast<uint4*>(static_cast<T*>(p.out) + token * p.out_stride)[vector] = {
@@ -234,7 +233,7 @@ Work sort(const Params& p, int batch_units, Context& context) {
 
 void combine(const Params& p, const Work& work, const Context& context) {
   const dim3 grid(p.tokens, ceil_div(p.hidden, kCombineThreads * kVectorColumns));
-  with_dtype(p, [&]<class T>() {
+  with_dtype(p.dtype, [&]<class T>() {
     launch<combine_kernel<T>, 0>(context, {.grid = grid, .block = kCombineThreads}, p, work);
   });
 }

@@ -2,9 +2,12 @@
 // and bulk copies. Each warp of two warpgroups decodes one strip into registers, as the A operand,
 // while the wgmma of the block before is still running; the batch is the B operand, straight from
 // shared memory. The main loop is compiled for each batch width.
+//
+// Order: `filled` puts a stage's copies and its task before their reads. A thread arrives at
+// `drained` once the wgmma has ended that took its weights from registers, so no read is in flight,
+// and the loader's proxy fence carries that order over to the next copies. Its global proxy fence
+// does the same for the inputs that other blocks stored.
 #include "common/launch.cuh"
-#include "common/launch_group.h"
-#include "common/ptx_sm90_producer.cuh"
 #include "common/ptx_sm90a.cuh"
 #include "mxfp4_moe/direct.h"
 #include "mxfp4_moe/sorted_tasks.cuh"
@@ -78,6 +81,7 @@ __device__ inline void load_tasks(const Params& p, const Work& work, const Weigh
 #pragma unroll 1
     for (int word = 0; word < strip_words; word += kPanelBlocks * kTileWords) {
       cursor.wait_until_drained();
+      fence_async_proxy();
       Stage& stage = cursor.stage();
       stage.filled.arrive_expecting(token_bytes + sizeof(stage.weights));
       copy_box(shared_address(stage.weights), map, {word, task.first_strip, task.expert},
@@ -211,7 +215,7 @@ void run_sorted(const Params& p, Context& context) {
   const WeightMaps maps = {map_weights(p.gate_up, p.routing.experts),
                            map_weights(p.down, p.routing.experts)};
   const unsigned blocks = context.device().multiprocessors;
-  with_dtype(p, [&]<class T>() {
+  with_dtype(p.dtype, [&]<class T>() {
     launch<gemm_kernel<T>, sizeof(Shared)>(context, {.grid = blocks, .block = kThreads}, p, work,
                                            maps);
   });
@@ -219,8 +223,7 @@ void run_sorted(const Params& p, Context& context) {
 }
 
 void run(const Params& p, Context& context) {
-  launch_together(context,
-                  [&] { direct::suits(p) ? direct::run(p, context) : run_sorted(p, context); });
+  direct::suits(p) ? direct::run(p, context) : run_sorted(p, context);
 }
 
 }  // namespace archwheel::mxfp4_moe::sm90a

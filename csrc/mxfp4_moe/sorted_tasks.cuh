@@ -3,6 +3,10 @@
 // One launch runs both projections. Blocks draw tasks in order, first every gate-up task and then
 // every down task. A down task waits for the gate-up tasks of its batch, which running blocks
 // already hold, so the wait always ends.
+//
+// Order: a strip's stores, a barrier, and one thread's release on `finished_strips`; then the
+// drawing thread's acquire. The same chain puts the gate-up tasks' reads of a batch's tokens before
+// the down tasks write their outputs there.
 #pragma once
 
 #include "mxfp4_moe/arithmetic.cuh"
@@ -14,6 +18,9 @@ inline constexpr int kTaskStrips = 8;
 inline constexpr int kUnitGroups = kUnitSlots / kGroupTokens;
 inline constexpr int kVectorBytes = sizeof(uint4);
 inline constexpr int kStripPanelBytes = kPanelBlocks * kTileBytes;
+
+// Whatever the call's dtype: before its routing weight, an output may lie outside float16's range.
+using ExpertOutput = Bfloat16;
 
 // An MMA takes lane t's operands from word t of each 16-byte vector, and the weights give lane t
 // the words 4t to 4t + 3 of a block. So inputs are stored with each block's 4 by 4 words
@@ -101,7 +108,7 @@ __device__ inline void store_strip(const Params& p, const Work& work, const Task
     uint8_t* target = work.tokens + strip / kPanelBlocks * work.panel_bytes + slot_offset +
                       (strip % kPanelBlocks * kStripQuads + quad) * sizeof(uint2);
     for_each_token([&](int offset, int, float4 rows) {
-      *reinterpret_cast<uint2*>(target + offset) = pack_quad<T>(rows);
+      *reinterpret_cast<uint2*>(target + offset) = pack_quad<ExpertOutput>(rows);
     });
   } else {
     constexpr int kPanelStrips = 2 * kPanelBlocks;

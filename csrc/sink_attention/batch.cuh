@@ -7,8 +7,7 @@
 
 #include <numbers>
 
-#include "common/ptx_memory.cuh"
-#include "common/ptx_scalar.cuh"
+#include "common/dtype.cuh"
 #include "sink_attention/params.h"
 
 namespace archwheel::sink_attention {
@@ -168,11 +167,9 @@ struct Padding {
 // Calls `run.operator()<T, D>()` with the call's element type and head dimension.
 template <class Run>
 void with_head_type(const Params& p, Run run) {
-  const auto with_dimension = [&]<class T>() {
+  with_dtype(p.dtype, [&]<class T>() {
     p.head_dim == 64 ? run.template operator()<T, 64>() : run.template operator()<T, 128>();
-  };
-  p.dtype == Dtype::kBfloat16 ? with_dimension.template operator()<Bfloat16>()
-                              : with_dimension.template operator()<Float16>();
+  });
 }
 
 }  // namespace archwheel::sink_attention

@@ -2,6 +2,9 @@
 //
 // The warps take turns of 16 keys, each through a private ring in shared memory, so the main loop
 // has no barrier. Their results are merged at the end, in a fixed order.
+//
+// Order: a lane waits for its own copies, of keys and of page numbers, and a warp barrier shows
+// them to the other lanes. A second one puts the reads before the next copies. All is in one proxy.
 #pragma once
 
 #include "sink_attention/partial.cuh"

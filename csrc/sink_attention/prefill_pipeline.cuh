@@ -4,6 +4,12 @@
 // A step is one tile of keys and values for one block of rows. Each of four warps walks the whole
 // schedule and fills one stage, so that their page look-ups overlap. A block's queries arrive with
 // its first step.
+//
+// Order: `filled` puts a step's copies and its description before their reads. Keys and values are
+// read only by wgmma, in the copies' own proxy, and `drained` follows the end of that wgmma. A
+// proxy fence follows each ordinary access to what a copy or wgmma touches next: the sort's
+// scratch, values that are cleared, and the output staged in a row buffer, which `stored` then
+// hands back.
 #pragma once
 
 #include "common/ptx_sm90a.cuh"

@@ -8,24 +8,20 @@ namespace archwheel::sink_attention {
 
 inline constexpr int kDecodeRows = 16;
 
-struct Routing {
-  int decode_tokens;  // 0: no decode launch
-  bool prefills;
+using Kernels = void (*)(const Params& p, int decode_tokens, Context& context);
 
-  explicit Routing(const Params& p) {
-    // Decode reads the keys again for each 16 rows; past two, prefill is quicker.
-    constexpr int kShortRows = 2 * kDecodeRows;
-    const int64_t longest_rows = int64_t{p.max_seqlen_q} * p.group.value;
-    if (p.batch > 0 && (p.max_seqlen_q <= 1 || longest_rows <= kShortRows)) {
-      decode_tokens = std::max(p.max_seqlen_q, 1);
-      prefills = false;
-    } else {
-      const bool all_longest = int64_t{p.max_seqlen_q} * p.batch <= p.tokens;
-      decode_tokens = all_longest ? 0 : std::max(kDecodeRows / p.group.value, 1);
-      prefills = true;
-    }
+inline void route(const Params& p, Context& context, Kernels decode, Kernels prefill) {
+  // Decode reads the keys again for each 16 rows; past two, prefill is quicker.
+  constexpr int kShortRows = 2 * kDecodeRows;
+  const int64_t longest_rows = int64_t{p.max_seqlen_q} * p.group.value;
+  if (p.batch > 0 && (p.max_seqlen_q <= 1 || longest_rows <= kShortRows)) {
+    return decode(p, std::max(p.max_seqlen_q, 1), context);
   }
-};
+  const bool all_longest = int64_t{p.max_seqlen_q} * p.batch <= p.tokens;
+  const int decode_tokens = all_longest ? 0 : std::max(kDecodeRows / p.group.value, 1);
+  if (decode_tokens > 0) decode(p, decode_tokens, context);
+  prefill(p, decode_tokens, context);
+}
 
 namespace sm80 {
 

@@ -1,14 +1,7 @@
-#include "common/launch_group.h"
 #include "sink_attention/routing.h"
 
 namespace archwheel::sink_attention::sm80 {
 
-void run(const Params& p, Context& context) {
-  const Routing routing(p);
-  launch_together(context, [&] {
-    if (routing.decode_tokens > 0) decode(p, routing.decode_tokens, context);
-    if (routing.prefills) prefill(p, routing.decode_tokens, context);
-  });
-}
+void run(const Params& p, Context& context) { route(p, context, decode, prefill); }
 
 }  // namespace archwheel::sink_attention::sm80

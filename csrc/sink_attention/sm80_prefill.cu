@@ -1,5 +1,8 @@
 // A block owns 128 rows of one sequence and KV head, and each warp keeps its rows' queries and sums
 // in registers. All warps copy the next 64 keys while they multiply the current ones.
+//
+// Order: each thread waits for its own copies. One block barrier then shows that stage to all, and
+// puts the reads of the other stage before the copies that replace it.
 #include "common/launch.cuh"
 #include "sink_attention/prefill_grid.cuh"
 #include "sink_attention/routing.h"

@@ -1,5 +1,8 @@
 // Decode of a small batch in one launch. The blocks of a cluster split a sequence's keys, then send
 // each row's partial result into the shared memory of the block that finishes that row.
+//
+// Order: the init fence and the cluster barrier put each inbox's barrier before any send to it.
+// `delivered` puts the sends before the reads, and keeps a block alive until its last one lands.
 #include "common/launch.cuh"
 #include "common/ptx_sm90a.cuh"
 #include "sink_attention/decode.cuh"
@@ -84,12 +87,12 @@ void decode(const Params& p, int decode_tokens, Context& context) {
     return sm80::decode(p, decode_tokens, context);
   }
   with_head_type(p, [&]<class T, int D>() {
-    launch<cluster_decode_kernel<T, D>, sizeof(ClusterShared<D>)>(
-        context,
-        {.grid = dim3(splits, grid.width.value, p.batch),
-         .block = DecodeShape<D>::kThreads,
-         .cluster = splits},
-        p, grid);
+    const LaunchShape shape = {.grid = dim3(splits, grid.width.value, p.batch),
+                               .block = DecodeShape<D>::kThreads,
+                               .cluster = splits};
+    if (!launch<cluster_decode_kernel<T, D>, sizeof(ClusterShared<D>)>(context, shape, p, grid)) {
+      sm80::decode(p, decode_tokens, context);
+    }
   });
 }
 
