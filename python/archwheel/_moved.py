@@ -18,6 +18,7 @@ MOVED = {
     "archwheel.kernel_table": "archwheel.project.table",
     "archwheel.local_version": "archwheel.formats.local_version",
     "archwheel.manifest": "archwheel.formats.manifest",
+    "archwheel.ops.shortcut": "archwheel.ops.library",
     "archwheel.platform_tag": "archwheel.formats.platform_tag",
     "archwheel.stacks": "archwheel.project.stacks",
 }

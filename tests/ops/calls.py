@@ -3,7 +3,7 @@
 import torch
 
 from archwheel import ops
-from archwheel.ops import attention, dispatcher, gemm, moe
+from archwheel.ops import dispatcher
 from archwheel.selftest import cases
 
 OPS = ("sink_attention", "fused_a_gemm", "mxfp4_moe")
@@ -32,8 +32,7 @@ def expected(op, inputs):
 
 def forget_choices(monkeypatch):
     """Gives the test a process that has dispatched nothing yet."""
-    for module in (attention, gemm, moe):
-        monkeypatch.setattr(module, "_native", {})
+    monkeypatch.setattr(dispatcher, "_sms", {})
     monkeypatch.setattr(dispatcher, "_choices", {})
     monkeypatch.setattr(dispatcher, "_triton_failures", {})
     monkeypatch.setattr(dispatcher, "_warned", set())

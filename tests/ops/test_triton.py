@@ -1,6 +1,7 @@
 """The Triton fallback without a GPU: in the interpreter, and through the real compiler."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -44,6 +45,35 @@ for op in ("sink_attention", "mxfp4_moe"):
     assert unnamed_faults(op, small_inputs(op, "cpu"), "triton") == []
 """
     assert "padding-rows" in run_script(script, TRITON_INTERPRET="1")
+
+
+def test_the_tiles_of_a_t4_agree_with_the_reference():
+    script = """
+from archwheel.arch.sm import Sm
+from archwheel.ops import triton_launch
+from tests.ops.triton_cases import *
+triton_launch.device_sm = lambda device: Sm(7, 5)
+for name in ("window", "one-slot-pages", "padding-rows"):
+    check_triton(*HARD_CASES[name](device="cpu", dtype=torch.float16))
+    print(name)
+"""
+    assert "padding-rows" in run_script(script, TRITON_INTERPRET="1")
+
+
+def test_the_tiles_of_a_t4_spill_little(tmp_path):
+    script = f"""
+import subprocess
+from archwheel.triton_kernels.ahead_of_time import *
+from archwheel.triton_kernels.ahead_of_time import _SOURCES
+path = {str(tmp_path / "cubin")!r}
+for sources in _SOURCES.values():
+    for source in sources("fp16", Sm(7, 5)):
+        kernel = triton.compile(source, target=GPUTarget("cuda", 75, 32))
+        open(path, "wb").write(kernel.asm["cubin"])
+        subprocess.run([triton.knobs.nvidia.cuobjdump.path, "-res-usage", path])
+"""
+    frames = [int(size) for size in re.findall(r"STACK:(\d+)", run_script(script))]
+    assert len(frames) == 4 and max(frames) < 1024
 
 
 PROBE = """
@@ -112,7 +142,7 @@ def test_a_gap_warns_unless_needed_and_a_second_check_starts_no_process(
         (("moe.py", "tl.sigmoid", "tl.sigmoidal"), "cannot compile mxfp4_moe"),
         (("moe.py", "import triton\n", "import os\nos.abort()\n"), "crashed"),
         (
-            ("configs.py", '"ROWS": ROWS, "COLUMNS": MOE_COLUMNS, "DEPTH": 64', OVERSIZED),
+            ("configs.py", '"ROWS": rows, "COLUMNS": MOE_COLUMNS, "DEPTH": depth', OVERSIZED),
             "bytes of shared memory, and SM 8.6 has 101376",
         ),
     ],

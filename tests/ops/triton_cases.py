@@ -52,6 +52,14 @@ def _padding_rows(**common):
     return op, inputs | {"topk_ids": inputs["topk_ids"].long(), "alpha": 1.0, "limit": 3.0}
 
 
+def _an_output_past_float16(**common):
+    op, inputs = _moe(3, given_routing=True)(**common)
+    inputs["experts"].down_bias[3, 7] = 2e5
+    inputs["topk_ids"][:] = torch.arange(4)
+    inputs["topk_weights"][:] = 0.25
+    return op, inputs
+
+
 HARD_CASES = {
     "mixed": _attention(),
     "window": _attention(window=20, page_size=64, sink_dtype=torch.bfloat16),
@@ -64,6 +72,7 @@ HARD_CASES = {
     "several-tiles-an-expert": _moe(70, count=2, hidden=32, intermediate=32, top_k=2),
     "shard": _moe(3, rank=1, world_size=2),
     "empty-shard": _moe(3, rank=7, world_size=8),
+    "past-float16": _an_output_past_float16,
     "padding-rows": _padding_rows,
 }
 

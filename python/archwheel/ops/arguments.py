@@ -41,19 +41,24 @@ def check_tensor(
         refuse(name, tensor, "have stride 1 on its last axis (call .contiguous())")
 
 
-def prepare_out(out: Tensor | None, shape: Sequence[int], first_name: str, first: Tensor) -> Tensor:
-    """The caller's `out`, checked, or a new tensor like the op's first argument."""
+def check_out(out: Tensor | None, shape: Sequence[int], first: Tensor) -> None:
     if out is None:
-        return first.new_empty(*shape)
+        return
     check_tensor("out", out, shape, [first.dtype], first.device)
     if out.numel() == 0:
-        return out
+        return
     reach = 0
     for stride, size in sorted(zip(out.stride(), out.shape, strict=True)):
         if size > 1 and stride <= reach:
             refuse("out", out, "have strides under which no two elements overlap")
         reach += stride * (size - 1)
-    if not out.is_meta and out.data_ptr() == first.data_ptr():
+
+
+def prepare_out(out: Tensor | None, shape: Sequence[int], first_name: str, first: Tensor) -> Tensor:
+    """The caller's `out`, marked as changed, or a new tensor like the op's first argument."""
+    if out is None:
+        return first.new_empty(*shape)
+    if out.data_ptr() == first.data_ptr() and out.numel() and not out.is_meta:
         refuse("out", out, f"not share memory with `{first_name}`")
     torch.autograd.graph.increment_version(out)
     return out

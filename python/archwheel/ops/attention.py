@@ -1,10 +1,9 @@
 """sink_attention: causal attention with one sink per head, over a paged or plain cache."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, contiguous_format, empty_like
+from torch import Tensor
 from torch.compiler import is_compiling
 
 from archwheel.errors import InputError
@@ -14,19 +13,18 @@ from archwheel.ops.arguments import (
     check_integer,
     check_no_grad,
     check_number,
+    check_out,
     check_tensor,
     prepare_out,
     refuse,
 )
 from archwheel.ops.dispatcher import Backends, dispatch, dtype_gaps
-from archwheel.ops.shortcut import REFUSALS, compiled_op, may_skip_checks, opaque_op
+from archwheel.ops.library import compiled_op, opaque_op, raise_cause
 from archwheel.triton_kernels.configs import MAX_HEAD_DIM
 
 CUDA_HEAD_DIMS = (64, 128)
 
 _INT32_MAX = 2**31 - 1
-
-_native: dict[tuple[object, ...], tuple[Callable[..., None], str]] = {}
 
 
 def sink_attention(
@@ -51,67 +49,25 @@ def sink_attention(
     `exp(sinks[h])` joins the softmax's denominator. With no `block_table`, page `b` is all of
     sequence `b`. The two `max_` arguments are upper bounds.
     """
-    batch = (q, k, v, sinks, cu_seqlens_q, seqlens_k, block_table, max_seqlen_q, max_seqlen_k)
+    tensors = (q, k, v, sinks, cu_seqlens_q, seqlens_k, block_table)
     if is_compiling():
         check_no_grad(q=q, k=k, v=v, sinks=sinks, out=out)
         out = q.new_empty(q.shape) if out is None else out
-        _opaque(*batch, window, scale, out, backend)
+        _opaque(*tensors, max_seqlen_q, max_seqlen_k, window, scale, out, backend)
         return out
-    try:
-        head_dim = q.shape[2]
-        op, variant = _native[q.get_device(), q.dtype, head_dim, backend]
-        factor = head_dim**-0.5 if scale is None else scale
-        # The library would read a window of 0 as none.
-        if window != 0 and factor >= 0 and may_skip_checks(out, q, k, v, sinks):
-            result = empty_like(q, memory_format=contiguous_format) if out is None else out
-            op(*batch, 0 if window is None else window, factor, result, variant)
-            return result
-    except REFUSALS:
-        pass
-    return _checked(*batch, window, scale, out, backend)
 
-
-def _checked(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    sinks: Tensor,
-    cu_seqlens_q: Tensor,
-    seqlens_k: Tensor,
-    block_table: Tensor | None,
-    max_seqlen_q: int,
-    max_seqlen_k: int,
-    window: int | None,
-    scale: float | None,
-    out: Tensor | None,
-    backend: str | None,
-) -> Tensor:
-    _check_tensors(q, k, v, sinks, cu_seqlens_q, seqlens_k, block_table)
-    check_no_grad(q=q, k=k, v=v, sinks=sinks, out=out)
-    head_dim = q.shape[2]
-    max_seqlen_q = check_integer("max_seqlen_q", max_seqlen_q, 0)
-    max_seqlen_k = check_integer("max_seqlen_k", max_seqlen_k, 0)
-    if window is not None:
-        window = min(check_integer("window", window, 1), _INT32_MAX)
-    scale = head_dim**-0.5 if scale is None else check_number("scale", scale, 0)
-    result = prepare_out(out, q.shape, "q", q)
-
-    uncovered = dtype_gaps(q)
-    if head_dim not in CUDA_HEAD_DIMS:
-        uncovered["cuda"] = f"the head dimension must be 64 or 128, not {head_dim}"
-    if head_dim > MAX_HEAD_DIM:
-        uncovered["triton"] = f"the head dimension must be at most 128, not {head_dim}"
-    tensors = (q, k, v, sinks, cu_seqlens_q, seqlens_k, block_table)
+    def check() -> None:
+        _check_tensors(*tensors)
+        check_out(out, q.shape, q)
 
     def run_cuda(variant: str) -> None:
         op = compiled_op("sink_attention")
-        op(*tensors, max_seqlen_q, max_seqlen_k, window or 0, scale, result, variant)
-        _native[q.get_device(), q.dtype, head_dim, backend] = op, variant
+        op(*tensors, max_seqlen_q, max_seqlen_k, window or 0, factor, result, variant)
 
     def run_triton() -> None:
         from archwheel.ops import triton_launch
 
-        triton_launch.sink_attention(*tensors, window or _INT32_MAX, scale, result)
+        triton_launch.sink_attention(*tensors, window or _INT32_MAX, factor, result)
 
     def run_reference() -> None:
         exact = reference.sink_attention(
@@ -125,13 +81,34 @@ def _checked(
             max_seqlen_k=max_seqlen_k,
             block_table=block_table,
             window=window,
-            scale=scale,
+            scale=factor,
         )
         result.copy_(exact)
 
-    backends = Backends(run_cuda, run_triton, run_reference)
-    dispatch("sink_attention", q.device, backend, uncovered, backends)
+    try:
+        check_no_grad(q=q, k=k, v=v, sinks=sinks, out=out)
+        head_dim = q.shape[2]
+        max_seqlen_q = check_integer("max_seqlen_q", max_seqlen_q, 0)
+        max_seqlen_k = check_integer("max_seqlen_k", max_seqlen_k, 0)
+        if window is not None:
+            window = min(check_integer("window", window, 1), _INT32_MAX)
+        factor = head_dim**-0.5 if scale is None else check_number("scale", scale, 0)
+        result = prepare_out(out, q.shape, "q", q)
+        backends = Backends(run_cuda, run_triton, run_reference, check=check)
+        dispatch("sink_attention", q.device, backend, _uncovered(q, head_dim), backends)
+    except Exception as error:
+        raise_cause(error, check, q)
+        raise
     return result
+
+
+def _uncovered(q: Tensor, head_dim: int) -> dict[str, str]:
+    uncovered = dtype_gaps(q)
+    if head_dim not in CUDA_HEAD_DIMS:
+        uncovered["cuda"] = f"the head dimension must be 64 or 128, not {head_dim}"
+    if head_dim > MAX_HEAD_DIM:
+        uncovered["triton"] = f"the head dimension must be at most 128, not {head_dim}"
+    return uncovered
 
 
 def _check_tensors(

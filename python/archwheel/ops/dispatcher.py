@@ -31,15 +31,18 @@ class FallbackWarning(UserWarning):
 
 
 class Backends(NamedTuple):
-    """One checked call, as each back end would run it."""
+    """One call, as each back end would run it."""
 
     cuda: Callable[[str], None]
     triton: Callable[[], None] | None
     reference: Callable[[], None]
     reference_syncs: bool = True
+    # The checks that the compiled op makes for itself, for the back ends that do not.
+    check: Callable[[], None] = lambda: None
 
 
 _choices: dict[tuple[object, ...], Support] = {}
+_sms: dict[torch.device, Sm] = {}
 _triton_failures: dict[tuple[str, Sm], Rejection] = {}
 _warned: set[tuple[str, torch.device]] = set()
 
@@ -74,9 +77,12 @@ def loadable_variants(op: str, device: torch.device) -> list[Support]:
 
 
 def device_sm(device: torch.device) -> Sm | None:
-    if device.type != "cuda" or torch.version.hip:
-        return None
-    return Sm(*torch.cuda.get_device_capability(device))
+    sm = _sms.get(device)
+    if sm is None and device.type == "cuda" and not torch.version.hip:
+        sm = Sm(*torch.cuda.get_device_capability(device))
+        if device.index is not None:
+            _sms[device] = sm
+    return sm
 
 
 def dtype_gaps(first: torch.Tensor) -> dict[str, str]:
@@ -99,13 +105,14 @@ def dispatch(
 ) -> None:
     sm = device_sm(device)
     choice = _choose(op, device, sm, forced, uncovered)
+    if choice.variant is not None:
+        return backends.cuda(choice.variant)
+
+    backends.check()
     if choice.backend is None:
         raise BackendError(f"{op} cannot run on {device} with backend={forced!r}:{choice.reasons}")
     if device.type == "meta":
         return
-    if choice.variant is not None:
-        return backends.cuda(choice.variant)
-
     steps_down = forced is None and device.type == "cuda"
     if steps_down and _is_on(STRICT_VARIABLE):
         raise BackendError(

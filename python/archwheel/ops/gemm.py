@@ -1,19 +1,21 @@
 """fused_a_gemm: a projection of a few tokens, bound by reading the weight."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from archwheel.ops.arguments import FLOAT_DTYPES, check_no_grad, check_tensor, prepare_out
+from archwheel.ops.arguments import (
+    FLOAT_DTYPES,
+    check_no_grad,
+    check_out,
+    check_tensor,
+    prepare_out,
+)
 from archwheel.ops.dispatcher import Backends, dispatch, dtype_gaps
-from archwheel.ops.shortcut import REFUSALS, compiled_op, may_skip_checks, opaque_op
+from archwheel.ops.library import compiled_op, opaque_op, raise_cause
 
 MAX_TOKENS = 16
 SIZE_MULTIPLE = 64
-
-_native: dict[tuple[object, ...], tuple[Callable[..., None], str]] = {}
 
 
 def fused_a_gemm(
@@ -25,46 +27,40 @@ def fused_a_gemm(
         out = x.new_empty(x.shape[:1] + weight.shape[:1]) if out is None else out
         _opaque(x, weight, out, backend)
         return out
+
+    def check() -> None:
+        check_tensor("x", x, ["M", "K"], FLOAT_DTYPES)
+        check_tensor("weight", weight, ["N", x.shape[1]], [x.dtype], x.device)
+        check_out(out, (x.shape[0], weight.shape[0]), x)
+
+    def run_cuda(variant: str) -> None:
+        compiled_op("fused_a_gemm")(x, weight, result, variant)
+
+    def run_reference() -> None:
+        torch.mm(x, weight.T, out=result)
+
     try:
-        shape = weight.shape
-        op, variant = _native[x.get_device(), x.dtype, shape, backend]
-        tokens = x.shape[0]
-        if tokens <= MAX_TOKENS and may_skip_checks(out, x, weight):
-            result = x.new_empty(tokens, shape[0]) if out is None else out
-            op(x, weight, result, variant)
-            return result
-    except REFUSALS:
-        pass
-    return _checked(x, weight, out, backend)
+        check_no_grad(x=x, weight=weight, out=out)
+        tokens, (n, k) = x.shape[0], weight.shape
+        result = prepare_out(out, (tokens, n), "x", x)
+        if tokens > MAX_TOKENS and backend is None:
+            backend = "reference"
+        backends = Backends(run_cuda, None, run_reference, reference_syncs=False, check=check)
+        dispatch("fused_a_gemm", x.device, backend, _uncovered(x, tokens, n, k), backends)
+    except Exception as error:
+        raise_cause(error, check, x)
+        raise
+    return result
 
 
-def _checked(x: Tensor, weight: Tensor, out: Tensor | None, backend: str | None) -> Tensor:
-    check_tensor("x", x, ["M", "K"], FLOAT_DTYPES)
-    check_tensor("weight", weight, ["N", x.shape[1]], [x.dtype], x.device)
-    check_no_grad(x=x, weight=weight, out=out)
-    tokens, (n, k) = x.shape[0], weight.shape
-    result = prepare_out(out, (tokens, n), "x", x)
-    if tokens > MAX_TOKENS and backend is None:
-        return torch.mm(x, weight.T, out=result)
-
+def _uncovered(x: Tensor, tokens: int, n: int, k: int) -> dict[str, str]:
     uncovered = dtype_gaps(x)
     uncovered.pop("triton", None)
     if n % SIZE_MULTIPLE or k % SIZE_MULTIPLE:
         uncovered["cuda"] = f"N and K must be multiples of {SIZE_MULTIPLE}, not {n} and {k}"
     if tokens > MAX_TOKENS:
         uncovered["cuda"] = f"it takes at most {MAX_TOKENS} rows, and torch.mm serves more"
-
-    def run_cuda(variant: str) -> None:
-        op = compiled_op("fused_a_gemm")
-        op(x, weight, result, variant)
-        _native[x.get_device(), x.dtype, weight.shape, backend] = op, variant
-
-    def run_reference() -> None:
-        torch.mm(x, weight.T, out=result)
-
-    backends = Backends(run_cuda, None, run_reference, reference_syncs=False)
-    dispatch("fused_a_gemm", x.device, backend, uncovered, backends)
-    return result
+    return uncovered
 
 
 def _run_opaque(x: Tensor, weight: Tensor, out: Tensor, backend: str | None) -> None:

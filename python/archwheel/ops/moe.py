@@ -1,11 +1,10 @@
 """mxfp4_moe: gpt-oss's mixture of experts, from routing to the combined output."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, empty_like
+from torch import Tensor
 from torch.compiler import is_compiling
 
 from archwheel.errors import InputError
@@ -15,18 +14,17 @@ from archwheel.ops.arguments import (
     check_integer,
     check_no_grad,
     check_number,
+    check_out,
     check_tensor,
     prepare_out,
     refuse,
 )
 from archwheel.ops.dispatcher import Backends, dispatch, dtype_gaps
 from archwheel.ops.experts import Mxfp4Experts
-from archwheel.ops.shortcut import REFUSALS, compiled_op, may_skip_checks, opaque_op
+from archwheel.ops.library import compiled_op, opaque_op, raise_cause
 
 CUDA_MAX_EXPERTS = 1024
 CUDA_MAX_TOP_K = 32
-
-_native: dict[tuple[object, ...], tuple[Callable[..., None], str]] = {}
 
 
 def mxfp4_moe(
@@ -53,54 +51,15 @@ def mxfp4_moe(
         out = x.new_empty(x.shape) if out is None else out
         _opaque(x, experts.tensors, *routing, top_k, alpha, limit, out, backend)
         return out
-    try:
-        chosen = top_k if topk_ids is None else topk_ids.shape[1]
-        op, variant = _native[x.get_device(), x.dtype, alpha, limit, backend]
-        if may_skip_checks(out, x, router_logits, topk_weights):
-            result = empty_like(x) if out is None else out
-            op(x, *experts.tensors, *routing, chosen, alpha, limit, result, variant)
-            return result
-    except REFUSALS:
-        pass
-    return _checked(x, experts, *routing, top_k, alpha, limit, out, backend)
 
-
-def _checked(
-    x: Tensor,
-    experts: Mxfp4Experts,
-    router_logits: Tensor | None,
-    topk_ids: Tensor | None,
-    topk_weights: Tensor | None,
-    top_k: int,
-    alpha: float,
-    limit: float,
-    out: Tensor | None,
-    backend: str | None,
-) -> Tensor:
-    if not isinstance(experts, Mxfp4Experts):
-        raise InputError(
-            f"`experts` must come from Mxfp4Experts.from_checkpoint; got {type(experts).__name__}"
-        )
-    check_tensor("x", x, ["tokens", experts.hidden_size], FLOAT_DTYPES)
-    if x.device != experts.device:
-        refuse("x", x, f"be on {experts.device} like `experts`")
-    routing = (router_logits, topk_ids, topk_weights)
-    top_k = _check_routing(x, experts.num_experts, *routing, top_k)
-    check_no_grad(x=x, router_logits=router_logits, topk_weights=topk_weights, out=out)
-    alpha, limit = check_number("alpha", alpha), check_number("limit", limit, 0)
-    result = prepare_out(out, x.shape, "x", x)
-
-    uncovered = dtype_gaps(x)
-    if experts.num_experts > CUDA_MAX_EXPERTS or top_k > CUDA_MAX_TOP_K:
-        uncovered["cuda"] = (
-            f"it takes at most {CUDA_MAX_EXPERTS} experts and {CUDA_MAX_TOP_K} for a token, "
-            f"not {experts.num_experts} and {top_k}"
-        )
+    def check() -> None:
+        _check_tensors(x, experts)
+        _check_routing(x, experts.num_experts, *routing, top_k)
+        check_out(out, x.shape, x)
 
     def run_cuda(variant: str) -> None:
         op = compiled_op("mxfp4_moe")
         op(x, *experts.tensors, *routing, top_k, alpha, limit, result, variant)
-        _native[x.get_device(), x.dtype, alpha, limit, backend] = op, variant
 
     def run_triton() -> None:
         from archwheel.ops import triton_launch
@@ -124,9 +83,37 @@ def _checked(
         )
         result.copy_(exact)
 
-    backends = Backends(run_cuda, run_triton, run_reference)
-    dispatch("mxfp4_moe", x.device, backend, uncovered, backends)
+    try:
+        check_no_grad(x=x, router_logits=router_logits, topk_weights=topk_weights, out=out)
+        alpha, limit = check_number("alpha", alpha), check_number("limit", limit, 0)
+        top_k = check_integer("top_k", top_k, 1) if topk_ids is None else topk_ids.shape[1]
+        result = prepare_out(out, x.shape, "x", x)
+        backends = Backends(run_cuda, run_triton, run_reference, check=check)
+        dispatch("mxfp4_moe", x.device, backend, _uncovered(x, experts, top_k), backends)
+    except Exception as error:
+        raise_cause(error, check, x)
+        raise
     return result
+
+
+def _uncovered(x: Tensor, experts: Mxfp4Experts, top_k: int) -> dict[str, str]:
+    uncovered = dtype_gaps(x)
+    if experts.num_experts > CUDA_MAX_EXPERTS or top_k > CUDA_MAX_TOP_K:
+        uncovered["cuda"] = (
+            f"it takes at most {CUDA_MAX_EXPERTS} experts and {CUDA_MAX_TOP_K} for a token, "
+            f"not {experts.num_experts} and {top_k}"
+        )
+    return uncovered
+
+
+def _check_tensors(x: Tensor, experts: Mxfp4Experts) -> None:
+    if not isinstance(experts, Mxfp4Experts):
+        raise InputError(
+            f"`experts` must come from Mxfp4Experts.from_checkpoint; got {type(experts).__name__}"
+        )
+    check_tensor("x", x, ["tokens", experts.hidden_size], FLOAT_DTYPES)
+    if x.device != experts.device:
+        refuse("x", x, f"be on {experts.device} like `experts`")
 
 
 def _check_routing(
@@ -136,8 +123,7 @@ def _check_routing(
     topk_ids: Tensor | None,
     topk_weights: Tensor | None,
     top_k: int,
-) -> int:
-    """Returns the number of experts for each token."""
+) -> None:
     tokens = x.shape[0]
     check = partial(check_tensor, device=x.device, any_strides=True)
     if router_logits is None and topk_ids is not None and topk_weights is not None:
@@ -145,14 +131,13 @@ def _check_routing(
         check("topk_weights", topk_weights, topk_ids.shape, FLOAT_DTYPES)
         if topk_ids.shape[1] == 0:
             refuse("topk_ids", topk_ids, "have at least one column")
-        return topk_ids.shape[1]
+        return
     if router_logits is None or topk_ids is not None or topk_weights is not None:
         raise InputError("pass either `router_logits`, or both `topk_ids` and `topk_weights`")
     check("router_logits", router_logits, [tokens, expert_count], FLOAT_DTYPES)
     top_k = check_integer("top_k", top_k, 1)
     if top_k > expert_count:
         raise InputError(f"`top_k` must be at most the {expert_count} experts; got {top_k}")
-    return top_k
 
 
 def _run_opaque(x: Tensor, packed: list[Tensor], *arguments: Any) -> None:

@@ -5,10 +5,10 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
-from archwheel.ops.dispatcher import triton_is_interpreted
+from archwheel.ops.dispatcher import device_sm, triton_is_interpreted
 from archwheel.ops.experts import Mxfp4Experts
 from archwheel.triton_kernels.attention import attention_kernel
-from archwheel.triton_kernels.configs import MOE_COLUMNS, ROWS, attention_config, moe_config
+from archwheel.triton_kernels.configs import MOE_COLUMNS, attention_config, moe_config
 from archwheel.triton_kernels.moe import projection_kernel
 from archwheel.triton_kernels.tiles import tile_count
 
@@ -35,13 +35,14 @@ def sink_attention(
     if block_table is None:
         block_table = torch.arange(sequences, dtype=torch.int32, device=q.device)[:, None]
     capacity = min(block_table.shape[1] * page_size, torch.iinfo(torch.int32).max)
+    config = attention_config(head_dim, device_sm(q.device))
     with _on(q.device):
-        attention_kernel[tile_count(tokens * group, sequences, ROWS), kv_heads](
+        attention_kernel[tile_count(tokens * group, sequences, config["ROWS"]), kv_heads](
             *(q, k, v, result, sinks.float(), cu_seqlens_q, seqlens_k, block_table),
             *(*q.stride()[:2], *k.stride()[:3], *v.stride()[:3], *result.stride()[:2]),
             block_table.stride(0),
             *(tokens, sequences, pages, page_size, capacity, group, head_dim, window, scale),
-            **attention_config(head_dim),
+            **config,
         )
     if result is not out:
         out.copy_(result)
@@ -69,10 +70,12 @@ def mxfp4_moe(
     def project(inputs: Tensor, outputs: Tensor, packed: tuple[Tensor, ...], gated: bool) -> None:
         tiles, exponents, bias = (tensor.contiguous() for tensor in packed)
         width = bias.shape[1]
-        projection_kernel[tile_count(tokens * top_k, count, ROWS), -(-width // MOE_COLUMNS)](
+        config = moe_config(gated=gated, sm=device_sm(x.device))
+        row_tiles = tile_count(tokens * top_k, count, config["ROWS"])
+        projection_kernel[row_tiles, -(-width // MOE_COLUMNS)](
             *(inputs, outputs, tiles, exponents, bias.float(), starts, sorted_pairs),
             *(inputs.stride(0), top_k if gated else 1, count, width, inputs.shape[1], alpha, limit),
-            **moe_config(gated=gated),
+            **config,
         )
 
     activations = x.new_empty((tokens * top_k, experts.intermediate_size))

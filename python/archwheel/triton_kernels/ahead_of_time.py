@@ -29,19 +29,19 @@ from archwheel.triton_kernels.moe import projection_kernel
 _WARP_SIZE = 32
 
 
-def _attention_sources(dtype: str) -> Iterator[Any]:
+def _attention_sources(dtype: str, sm: Sm) -> Iterator[Any]:
     types = dict.fromkeys(["q", "k", "v", "out"], f"*{dtype}")
     types |= dict.fromkeys(["cu_seqlens_q", "seqlens_k", "block_table"], "*i32")
     types |= {"sinks": "*fp32", "scale": "fp32"}
     for head_dim in (64, MAX_HEAD_DIM):
-        yield _source(attention_kernel, types, attention_config(head_dim))
+        yield _source(attention_kernel, types, attention_config(head_dim, sm))
 
 
-def _moe_sources(dtype: str) -> Iterator[Any]:
+def _moe_sources(dtype: str, sm: Sm) -> Iterator[Any]:
     types = {"x": f"*{dtype}", "tiles": "*u8", "exponents": "*u8", "bias": "*fp32"}
     types |= {"starts": "*i32", "sorted_pairs": "*i64", "alpha": "fp32", "limit": "fp32"}
-    yield _source(projection_kernel, types | {"out": f"*{dtype}"}, moe_config(gated=True))
-    yield _source(projection_kernel, types | {"out": "*fp32"}, moe_config(gated=False))
+    yield _source(projection_kernel, types | {"out": f"*{dtype}"}, moe_config(gated=True, sm=sm))
+    yield _source(projection_kernel, types | {"out": "*fp32"}, moe_config(gated=False, sm=sm))
 
 
 _SOURCES = {"sink_attention": _attention_sources, "mxfp4_moe": _moe_sources}
@@ -71,7 +71,7 @@ def _compile(op: str, sm: Sm) -> int | str:
         return max(
             int(triton.compile(source, target=target).metadata.shared)
             for dtype in dtypes
-            for source in _SOURCES[op](dtype)
+            for source in _SOURCES[op](dtype, sm)
         )
     except OSError:
         raise  # this machine's fault, such as a full disk, and no fact about the kernel

@@ -12,16 +12,22 @@ ASSEMBLER = "assembler"
 TRITON_MIN_SM = Sm(7, 5)
 BFLOAT16_MIN_SM = Sm(8, 0)
 
-# Rows of a tile. Everything is sized to fit the 64 KiB of shared memory on SM 7.5.
-ROWS = 64
 MAX_HEAD_DIM = 128
 MOE_COLUMNS = 64
 
 
-def attention_config(head_dim: int) -> Config:
-    dims, keys = (64, 64) if head_dim <= 64 else (MAX_HEAD_DIM, 32)
-    return {"ROWS": ROWS, "KEYS": keys, "DIMS": dims}
+def tile_rows(sm: Sm | None) -> int:
+    """Before SM 8.0 Triton multiplies without tensor cores, and tall tiles spill by kilobytes."""
+    return 16 if sm is not None and sm < Sm(8, 0) else 64
 
 
-def moe_config(*, gated: bool) -> Config:
-    return {"ROWS": ROWS, "COLUMNS": MOE_COLUMNS, "DEPTH": 64, "GATED": gated}
+def attention_config(head_dim: int, sm: Sm | None = None) -> Config:
+    rows, dims = tile_rows(sm), 64 if head_dim <= 64 else MAX_HEAD_DIM
+    keys = (4096 if rows == 64 else 2048) // dims
+    return {"ROWS": rows, "KEYS": keys, "DIMS": dims}
+
+
+def moe_config(*, gated: bool, sm: Sm | None = None) -> Config:
+    rows = tile_rows(sm)
+    depth = 64 if rows == 64 else 32
+    return {"ROWS": rows, "COLUMNS": MOE_COLUMNS, "DEPTH": depth, "GATED": gated}

@@ -1,25 +1,26 @@
-"""The two ways around an op's Python checks and dispatch.
+"""The ops as torch knows them.
 
-Eager: once a kind of call has gone to a compiled variant, the next one goes straight there, and
-the library checks the arguments. Whatever goes wrong on the way sends the call down the checked
-path, which words the error.
+Eager: a call goes to the compiled op, which checks its tensors. The Python checks guard the other
+back ends, and word whatever the compiled op refuses.
 
 Under torch.compile: the whole call is one opaque op, so the choice is made when the graph runs
 and no cached graph can hold another machine's variant.
 """
 
+import re
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import torch
-from torch import Tensor, is_grad_enabled
-from torch.autograd.graph import increment_version
 
-REFUSALS = (LookupError, AttributeError, TypeError, ValueError, RuntimeError)
+from archwheel.errors import InputError
+
+_SCRATCH_FAILURE = re.compile(r"allocate (\d+) bytes of scratch")
 
 _library = torch.library.Library("archwheel_dispatch", "FRAGMENT")
 
 
+@cache
 def compiled_op(name: str) -> Callable[..., None]:
     """torch.ops.archwheel.NAME by the shortest way into torch's dispatcher, where torch has it."""
     overload = getattr(torch.ops.archwheel, name).default
@@ -29,17 +30,16 @@ def compiled_op(name: str) -> Callable[..., None]:
         return partial(overload)
 
 
-def may_skip_checks(out: Tensor | None, first: Tensor, *others: Tensor | None) -> bool:
-    """Makes the checks that the library cannot make, and tells autograd that `out` changes."""
-    if is_grad_enabled():
-        for tensor in (out, first, *others):
-            if tensor is not None and tensor.requires_grad:
-                return False
-    if out is None:
-        return True
-    increment_version(out)
-    address = out.data_ptr()
-    return address != first.data_ptr() or address == 0  # as it is in an empty batch
+def raise_cause(error: Exception, check: Callable[[], None], first: torch.Tensor) -> None:
+    """Raises what names the cause of a failed call better than `error` does, if anything."""
+    try:
+        check()
+    except InputError as cause:
+        raise cause from None
+    if scratch := _SCRATCH_FAILURE.search(str(error)):
+        # The stable ABI drops torch's exception, and a search for a batch size catches only that.
+        torch.empty(int(scratch[1]), dtype=torch.uint8, device=first.device)
+        raise torch.OutOfMemoryError(*error.args) from None
 
 
 def opaque_op(schema: str, run: Callable[..., None]) -> Callable[..., None]:
