@@ -119,6 +119,16 @@ def test_scores_and_biases_have_their_own_dtypes_and_strides(tokens, other, back
 
 
 @routes
+def test_an_output_past_float16_that_routing_brings_back_into_range(tokens, backend):
+    checkpoint = small_checkpoint()
+    checkpoint[5][3, 7] = 2e5  # one expert's down bias
+    inputs = moe_inputs(tokens, pack(checkpoint), given_routing=True, dtype=torch.float16)
+    inputs["topk_ids"][:] = torch.arange(4)
+    inputs["topk_weights"][:] = 0.25
+    check(inputs, backend)
+
+
+@routes
 def test_rows_may_be_slices_and_nothing_beside_them_is_written(tokens, backend):
     inputs = moe_inputs(tokens, small_experts())
     x, out = torch.full((2, tokens + 1, HIDDEN + 8), math.nan, dtype=torch.bfloat16, device="cuda")

@@ -44,6 +44,13 @@ def test_two_lines_select_both_ops_and_fetch_no_kernel(checkpoint, enabled, monk
     assert not any(report.values())
 
 
+def test_float16_comes_with_a_warning(checkpoint, recwarn):
+    load_ours(checkpoint, dtype=torch.bfloat16)
+    assert not [each for each in recwarn if "overflow" in str(each.message)]
+    with pytest.warns(UserWarning, match="can overflow float16"):
+        load_ours(checkpoint, dtype=torch.float16)
+
+
 def test_experts_stay_four_bit_throughout_loading(checkpoint, monkeypatch):
     class LargestFloatTensor(TorchDispatchMode):
         size = 0

@@ -25,6 +25,7 @@ def test_switched_off_it_imports_only_itself(value):
         name for name in imported.split() if name.split(".")[0] not in sys.stdlib_module_names
     ] == [
         "archwheel",
+        "archwheel._moved",
         "archwheel.errors",
         "archwheel.integrations",
         "archwheel.integrations.vllm",

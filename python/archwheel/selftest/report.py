@@ -7,7 +7,7 @@ from typing import Any
 
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
-from archwheel.formats.evidence import Run, format_runs
+from archwheel.formats.evidence import Run, format_runs, run_of
 from archwheel.formats.manifest import Manifest
 
 SCHEMA = 1
@@ -84,9 +84,8 @@ class Report:
     def _runs(self) -> list[Run]:
         if self.manifest is None:
             return []
-        stack = self.manifest.stack.name
         return [
-            Run(result.op, variant.name, result.image, gpu.sm, gpu.name, stack, variant.source_hash)
+            run_of(self.manifest, result.op, variant.name, gpu.sm, gpu.name)
             for gpu in self.gpus
             for result in gpu.results
             if result.status == "pass" and result.image is not None

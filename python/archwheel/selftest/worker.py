@@ -7,6 +7,7 @@ import json
 import math
 import sys
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,8 +16,11 @@ from archwheel import ops
 from archwheel.ops.dispatcher import dtype_gaps
 from archwheel.selftest import cases
 from archwheel.selftest.cases import Inputs
+from archwheel.selftest.contention import busy_streams, count_changed, torch_load
 
 _Cases = Iterator[tuple[str, Inputs]]
+
+_BUSY_ROUNDS = 100
 
 
 def _gemm_cases(**common: Any) -> _Cases:
@@ -69,6 +73,9 @@ def check(op: str, backend: str, device: torch.device) -> dict[str, Any]:
                 getattr(ops, op)(**inputs, out=out, backend=backend)
                 count, worst = count + 1, max(worst, cases.relative_error(out, expected))
                 cases.assert_close(out, expected)
+        if backend != "triton":
+            label = "on busy streams"
+            _check_under_load(op, backend, device)
     except ops.BackendError as error:
         # Only running Triton shows whether it has all that it needs.
         status = "unavailable" if backend == "triton" else "fail"
@@ -81,6 +88,16 @@ def check(op: str, backend: str, device: torch.device) -> dict[str, Any]:
     else:
         outcome = {"status": "pass"}
     return outcome | {"cases": count, "error": worst if count and math.isfinite(worst) else None}
+
+
+def _check_under_load(op: str, backend: str, device: torch.device) -> None:
+    every_case = _CASES[op](dtype=torch.bfloat16, device=device)
+    calls = [partial(getattr(ops, op), **inputs, backend=backend) for _, inputs in every_case]
+    streams = busy_streams()
+    if changed := count_changed(calls, torch_load(), streams, _BUSY_ROUNDS):
+        raise AssertionError(
+            f"{changed} of {_BUSY_ROUNDS * len(streams)} results differ from a quiet run's"
+        )
 
 
 def _has_faulted(device: torch.device) -> bool:

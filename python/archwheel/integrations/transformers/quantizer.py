@@ -1,5 +1,6 @@
 """Steers `from_pretrained`: the experts load as the bytes they are, and are then packed."""
 
+import warnings
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from transformers.quantizers import HfQuantizer
 from transformers.quantizers.quantizer_mxfp4 import Mxfp4HfQuantizer
 
 from archwheel.errors import InputError
+from archwheel.integrations import FLOAT16_WARNING
 
 from .attention import NAME
 from .experts import MoeBlock, PackedExperts
@@ -67,3 +69,5 @@ class ArchwheelQuantizer(HfQuantizer):
                 module.pack(f"{name}.")
         # The ops have no backward pass; this lets `model(tokens)` work outside torch.no_grad().
         model.requires_grad_(False)
+        if model.dtype == torch.float16:
+            warnings.warn(FLOAT16_WARNING, stacklevel=2)

@@ -1,5 +1,6 @@
 """Hooks archwheel into vLLM's registries, and into the configuration of a gpt-oss engine."""
 
+import torch
 from vllm import envs
 from vllm.config import VllmConfig
 from vllm.logger import init_logger
@@ -8,6 +9,7 @@ from vllm.model_executor.models.config import MODELS_CONFIG_MAP, GptOssForCausal
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 
 from archwheel.errors import InputError
+from archwheel.integrations import FLOAT16_WARNING
 
 from . import TURN_OFF
 from .attention import SinkAttentionBackend
@@ -60,6 +62,8 @@ class _GptOssOnArchwheel(GptOssForCausalLMConfig):
         # Part of the compile cache's key: vLLM's own experts pad the hidden size, and ours do not.
         if isinstance(extra := vllm_config.additional_config, dict):
             vllm_config.additional_config = {**extra, "archwheel": parts}
+        if vllm_config.model_config.dtype == torch.float16:
+            _log.warning(FLOAT16_WARNING)
         if parts:
             _log.info("archwheel serves gpt-oss's %s.", " and ".join(parts))
         else:
