@@ -90,7 +90,8 @@ def test_fatbin_among_plain_data_is_found_and_its_magic_alone_is_not(bodies, tmp
 
 
 def test_library_without_a_section_table(library):
-    assert find_fatbins(Elf(patched(library, 0x28, bytes(8)))) == find_fatbins(Elf(library))
+    among_data = [each._replace(embedded=True) for each in find_fatbins(Elf(library))]
+    assert find_fatbins(Elf(patched(library, 0x28, bytes(8)))) == among_data
 
 
 @pytest.mark.parametrize(
