@@ -145,6 +145,17 @@ class Manifest:
         }
         return json.dumps(document, indent=1) + "\n"
 
+    def to_json_like(self, earlier: bytes) -> str:
+        """In the format of the manifest that it replaces, which the wheel's own loader reads."""
+        if json.loads(earlier)["schema"] != 1:
+            return self.to_json()
+        document = json.loads(self.to_json()) | {"schema": 1}
+        # Its reader passes over every other key that it does not know.
+        del document["stack"]["torch_below"]
+        for op in document["ops"].values():
+            op["variants"] += op.pop("cut")
+        return json.dumps(document, indent=1) + "\n"
+
     @classmethod
     def from_json(cls, text: str | bytes, origin: str = "the manifest") -> "Manifest":
         try:

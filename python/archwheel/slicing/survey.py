@@ -1,0 +1,70 @@
+"""What one library needs from a machine, and how much of it runs on some GPUs."""
+
+import mmap
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from archwheel.arch.image import Image, choose_image
+from archwheel.arch.parse import ArchList
+from archwheel.arch.sm import Sm
+from archwheel.binary.elf import Elf
+from archwheel.binary.fatbin import Fatbin
+from archwheel.binary.host import host_needs
+from archwheel.slicing.mapped import release
+from archwheel.verify.drivers import driver_for_cuda, lowest_driver
+from archwheel.verify.kernels import FatbinFindings, Question, judge_fatbin
+
+_TORCH_LIBRARY = re.compile(r"lib(torch|c10)\w*\.so")
+_MAJOR_IN_SONAME = re.compile(r"\.so\.([0-9]{1,3})")
+
+
+@dataclass
+class Survey:
+    links_torch: bool
+    # Of the CUDA runtime that it links to, if that is a library of its own.
+    cuda_major: int | None
+    toolkit: tuple[int, int] | None = None
+    min_driver: int = 0
+    images: set[Image] = field(default_factory=set)
+    kernel_count: int = 0
+    # For each target, how many of those kernels it has an image for.
+    served: Counter[Sm] = field(default_factory=Counter)
+    # Of the images that were asked for, those that cannot stand for all of its code.
+    incomplete: set[Image] = field(default_factory=set)
+
+    @classmethod
+    def of_host(cls, elf: Elf) -> "Survey":
+        major = _MAJOR_IN_SONAME.search(host_needs(elf).cudart or "")
+        survey = cls(any(map(_TORCH_LIBRARY.match, elf.needed)), int(major[1]) if major else None)
+        survey.min_driver = driver_for_cuda(survey.cuda_major or 0)
+        return survey
+
+    def judge(self, data: mmap.mmap, fatbin: Fatbin, arch: ArchList) -> FatbinFindings:
+        """Judges one of the library's fatbins, and adds it to the survey."""
+        findings = judge_fatbin(data, fatbin, Question(arch.targets))
+        release(data)
+        self.images.update(entry.image for entry in fatbin.entries)
+        self.toolkit = max(filter(None, [self.toolkit, findings.toolkit]), default=None)
+        self.kernel_count += len(findings.kernels)
+        served = [
+            sm for sm, has_image in zip(arch.targets, findings.served, strict=True) if has_image
+        ]
+        if findings.kernels and served:
+            self.served.update(dict.fromkeys(served, len(findings.kernels)))
+            self._add_needs(fatbin, findings, served, arch)
+        return findings
+
+    def _add_needs(
+        self, fatbin: Fatbin, findings: FatbinFindings, served: Sequence[Sm], arch: ArchList
+    ) -> None:
+        entries = {entry.image: entry for entry in fatbin.entries if not entry.opaque}
+        for image in filter(None, (choose_image(entries, sm) for sm in served)):
+            self.min_driver = max(self.min_driver, lowest_driver(entries[image], findings.toolkit))
+        for asked in arch.ptx:
+            if not any(
+                image.ptx and image.suffix in ("", asked.suffix) and image.runs_on(asked.sm)
+                for image in entries
+            ):
+                self.incomplete.add(asked)
