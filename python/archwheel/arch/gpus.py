@@ -82,8 +82,8 @@ class _Nvml:
         return self.text("nvmlDeviceGetUUID", parent)
 
 
-def local_gpus() -> LocalGpus:
-    """The GPUs that CUDA_VISIBLE_DEVICES leaves visible. A missing driver is not an error."""
+def local_gpus(*, all_gpus: bool = False) -> LocalGpus:
+    """The GPUs that CUDA_VISIBLE_DEVICES leaves visible, or all. No driver is not an error."""
     try:
         nvml = _Nvml()
     except OSError:
@@ -91,14 +91,14 @@ def local_gpus() -> LocalGpus:
     try:
         nvml.call("nvmlInit_v2")
         try:
-            return _survey(nvml)
+            return _survey(nvml, None if all_gpus else os.environ.get("CUDA_VISIBLE_DEVICES"))
         finally:
             nvml.call("nvmlShutdown")
     except _NvmlError as error:
         return LocalGpus(absent_because=f"the NVIDIA driver does not answer ({error})")
 
 
-def _survey(nvml: _Nvml) -> LocalGpus:
+def _survey(nvml: _Nvml, setting: str | None) -> LocalGpus:
     present, notes = [], []
     for index in range(nvml.number("nvmlDeviceGetCount_v2")):
         try:
@@ -106,7 +106,6 @@ def _survey(nvml: _Nvml) -> LocalGpus:
         except _NvmlError as error:
             notes.append(f"GPU {index} cannot be read ({error}) and is left out")
 
-    setting = os.environ.get("CUDA_VISIBLE_DEVICES")
     visible = present if setting is None else _select(nvml, present, setting)
     if (
         setting is not None

@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from importlib.resources import files
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -60,7 +60,7 @@ class SmInfo:
 @cache
 def sm_table() -> Mapping[Sm, SmInfo]:
     """Every known SM, in ascending order."""
-    rows = tomllib.loads(files("archwheel.arch").joinpath("sms.toml").read_text("utf-8"))
+    rows = tomllib.loads(Path(__file__).with_name("sms.toml").read_text("utf-8"))
     table = {}
     for dotted, row in rows.items():
         row["cards"] = tuple(row["cards"])

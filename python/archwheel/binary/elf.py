@@ -209,11 +209,11 @@ class Elf:
 
     @cached_property
     def needed(self) -> list[str]:
-        return self._dynamic_names(DT_NEEDED)
+        return self.dynamic_names(DT_NEEDED)
 
     @cached_property
     def soname(self) -> str | None:
-        return next(iter(self._dynamic_names(DT_SONAME)), None)
+        return next(iter(self.dynamic_names(DT_SONAME)), None)
 
     @cached_property
     def version_needs(self) -> Mapping[int, VersionNeed]:
@@ -316,7 +316,7 @@ class Elf:
                         symbols[number] = symbols[number]._replace(section=index)
         return symbols
 
-    def _dynamic_names(self, wanted: int) -> list[str]:
+    def dynamic_names(self, wanted: int) -> list[str]:
         offsets = [value for tag, value in self.dynamic if tag == wanted]
         if not offsets:
             return []

@@ -13,7 +13,8 @@ _PROJECT_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 
 
 class Installed(NamedTuple):
-    label: str
+    name: str
+    version: str
     root: Path
     files: list[Path]
 
@@ -37,7 +38,7 @@ def installed_files(name: str) -> Installed | None:
         for folder in _package_folders(found):
             root = folder.parent
             files += folder.rglob("*")
-    return Installed(f"{found.name} {found.version} (installed)", root, files)
+    return Installed(found.name, found.version, root, files)
 
 
 def _is_editable(distribution: metadata.Distribution) -> bool:

@@ -1,0 +1,195 @@
+"""A cause in words, with its fix."""
+
+import posixpath
+import re
+from collections.abc import Sequence
+
+from archwheel.verify.loading.causes import Cause, Kind
+from archwheel.verify.loading.families import torch_named
+from archwheel.verify.names import demangle
+from archwheel.verify.sources.distribution import Distribution
+from archwheel.verify.sources.environment import Environment
+
+CODES = {
+    kind: code
+    for code, kinds in {
+        "library-not-found": (
+            Kind.NO_TORCH,
+            Kind.TORCH_WITHOUT_CUDA,
+            Kind.OTHER_CUDA,
+            Kind.NO_TOOLKIT,
+            Kind.NO_LIBRARY,
+        ),
+        "symbol-version": (Kind.OLD_LIBRARY,),
+        "undefined-symbol": (
+            Kind.OTHER_ABI,
+            Kind.OTHER_TORCH,
+            Kind.PYTHON_SYMBOL,
+            Kind.OTHER_RELEASE,
+            Kind.LEFT_OUT,
+        ),
+        "platform-tag": (Kind.OTHER_CPU, Kind.NAMED_CPU, Kind.NAMED_GLIBC),
+        "python-tag": (Kind.OTHER_PYTHON, Kind.NAMED_PYTHON),
+        "abi-tag": (Kind.NAMED_ABI,),
+        "cuda-tag": (Kind.NAMED_CUDA,),
+    }.items()
+    for kind in kinds
+}
+
+_LONGEST_SYMBOL = 120
+_LINE_OF_LIBRARY = re.compile(
+    r"lib(?:cudart|cublas\w*|nvrtc|nvJitLink|nvjpeg|npp\w+|cupti)\.so\.(\d+)"
+)
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    shown = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def describe(
+    cause: Cause, paths: Sequence[str], owner: Distribution, environment: Environment
+) -> str:
+    is_direct = cause.needer in map(posixpath.basename, paths)
+    needs = (
+        ("it needs" if len(paths) == 1 else "they need") if is_direct else f"{cause.needer} needs"
+    )
+    why, fix = _why_and_fix(cause, needs, owner, environment)
+    if cause.kind.name.startswith("NAMED"):
+        return f"{owner} {why}, in {some(paths)}; {fix}"
+    return f"{some(paths)} cannot load: {why}; {fix}"
+
+
+def _why_and_fix(
+    cause: Cause, needs: str, owner: Distribution, environment: Environment
+) -> tuple[str, str]:
+    kind, wanted, present, _ = cause
+    first, torch = wanted[0], environment.distribution("torch") or "the installed torch"
+    its_torch = _torch_of(owner, environment.distribution("torch"))
+    package = owner.name if owner.version else "it"
+    undefined = f"{needs} {_symbol(first)}" + (f" and {len(wanted) - 1} more" * (len(wanted) > 1))
+    match kind:
+        case Kind.OTHER_CPU:
+            return (
+                f"built for {first}, and this Python is for {present}",
+                f"install the {present} build",
+            )
+        case Kind.OTHER_PYTHON:
+            return (
+                f"built for Python {_python(first)}, and this is {_python(present)}",
+                f"install the build of {package} for Python {_python(present)}",
+            )
+        case Kind.NO_TORCH:
+            return (
+                f"{needs} {first}, and torch is not installed",
+                f"install {its_torch or 'torch'}",
+            )
+        case Kind.TORCH_WITHOUT_CUDA:
+            return f"{needs} {first}, and {torch} has no CUDA", "install a CUDA build of torch"
+        case Kind.OTHER_CUDA:
+            holder = torch if environment.torch_folder else "this environment"
+            return (
+                f"built for {_cuda(first)}; {needs} {some(wanted)}, and {holder} has {present}",
+                f"install the build of {package} for {_cuda(present)}, or "
+                + (
+                    its_torch or f"a torch for {_cuda(first)}"
+                    if environment.torch_folder
+                    else f"the libraries of {_cuda(first)}"
+                ),
+            )
+        case Kind.NO_TOOLKIT:
+            return (
+                f"{needs} {some(wanted)}, which no package here and no system folder has",
+                "install NVIDIA's packages that have them, or put their folder in LD_LIBRARY_PATH",
+            )
+        case Kind.NO_LIBRARY:
+            if "libc.so.6" in wanted:
+                return "built for glibc, and this system has musl", "use a glibc base image"
+            return (
+                f"{needs} {some(wanted)}, which the loader does not find",
+                "install what is missing, or put its folder in LD_LIBRARY_PATH",
+            )
+        case Kind.OLD_LIBRARY:
+            newest = max(wanted, key=lambda name: [*map(int, re.findall(r"\d{1,6}", name))])
+            newer = "system" if newest.startswith("GLIBC_") else posixpath.basename(present)
+            return (
+                f"{needs} {newest}, and {present} is older",
+                f"use a newer {newer}, or a build of {package} that was made on an older system",
+            )
+        case Kind.OTHER_ABI:
+            return (
+                f"built for another C++ ABI; {undefined}, and {torch} has the {present} ABI",
+                f"install the cxx11abi{'FALSE' if present == 'old' else 'TRUE'} build of "
+                f"{package}, or build it against this torch",
+            )
+        case Kind.OTHER_TORCH:
+            return (
+                f"built for {its_torch or 'another torch'}; {undefined}, which {torch} lacks",
+                f"install {its_torch or 'the torch that it was built with'}, "
+                f"or a build of {package} for {torch}",
+            )
+        case Kind.PYTHON_SYMBOL:
+            return (
+                f"built for another Python; {undefined}, which Python {_python(present)} lacks",
+                f"install the build of {package} for this Python",
+            )
+        case Kind.OTHER_RELEASE:
+            return (
+                f"{undefined}, which {present} lacks",
+                "upgrade that library, or keep its folder out of LD_LIBRARY_PATH",
+            )
+        case Kind.LEFT_OUT:
+            return (
+                f"{undefined}, which nothing defines, so a source or a library was left out",
+                "build it again with that one, and link with -z defs to see such faults at once",
+            )
+        case Kind.NAMED_CPU:
+            return (
+                f"is tagged {present} but has {first} code",
+                "tag it for that CPU, or build it again",
+            )
+        case Kind.NAMED_GLIBC:
+            return (
+                f"is tagged {present} but needs glibc {first}",
+                f"older systems install it and fail, so tag it manylinux_{first.replace('.', '_')}",
+            )
+        case Kind.NAMED_PYTHON:
+            return (
+                f"is tagged {present} but has code that only Python {_python(first)} imports",
+                f"use that Python, or tag it cp{first.rstrip('t')}-cp{first}",
+            )
+        case Kind.NAMED_ABI:
+            return (
+                f"says {present} but has the {first} ABI of libstdc++",
+                "use a torch with that ABI, or build it with "
+                f"-D_GLIBCXX_USE_CXX11_ABI={int(first == 'old')}",
+            )
+        case Kind.NAMED_CUDA:
+            return (
+                f"says {present} but needs {first}",
+                f"use it with {_cuda(first)}, or build it again",
+            )
+
+
+def _symbol(name: str) -> str:
+    full = demangle(name)
+    return full if len(full) <= _LONGEST_SYMBOL else full.partition("(")[0][:_LONGEST_SYMBOL]
+
+
+def _python(tag: str) -> str:
+    return f"3.{tag[1:]}" if tag else "here"
+
+
+def _cuda(library: str) -> str:
+    line = _LINE_OF_LIBRARY.match(library)
+    return f"CUDA {line[1]}" if line else library
+
+
+def _torch_of(owner: Distribution, installed: Distribution | None = None) -> str | None:
+    """The torch that it asks for, unless that is the one that is there."""
+    if named := torch_named(owner.version.partition("+")[2]):
+        return None if installed and installed.version.startswith(named) else f"torch=={named}*"
+    asked = owner.requirement("torch")
+    if asked is None or (installed and asked.specifier.contains(installed.version, True)):
+        return None
+    return f"torch{asked.specifier}"

@@ -1,0 +1,1 @@
+"""What people have (wheels, environments, images, lock files), as files to read."""

@@ -1,0 +1,123 @@
+"""An input's files, sorted into libraries, device images and manifests."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import PurePosixPath
+
+from archwheel.binary import elf, fatbin, limits
+from archwheel.binary.buffer import FormatError
+from archwheel.errors import InputError
+from archwheel.formats.manifest import Manifest, find_manifest, library_path
+from archwheel.verify.names import printable
+from archwheel.verify.sources.distribution import Distribution
+from archwheel.verify.sources.environment import Environment
+from archwheel.verify.sources.member import Member, reading
+
+LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
+
+_TABLE_MANIFEST = "/_native/manifest.json"
+_OTHER_SYSTEMS = (".dll", ".pyd", ".dylib")
+_MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+# Most of any wheel or environment, and never worth opening.
+_NOT_BINARY = (".py", ".pyi", ".pyc", ".h", ".hpp", ".cuh", ".inl", ".cu", ".cpp", ".json", ".txt")
+
+
+@dataclass
+class Input:
+    name: str
+    # The wheel's file name, if it is one.
+    wheel_name: str | None = None
+    libraries: list[Member] = field(default_factory=list)
+    # Cubins and fatbins that are files of their own, which host code loads by name.
+    loose_images: list[Member] = field(default_factory=list)
+    # Those of kernel tables, by the path of the library that each describes.
+    manifests: dict[str, Manifest] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    # The last has no site, and takes the files that lie in none.
+    environments: Sequence[Environment] = ()
+    # Owns what no record lists, as in an editable installation.
+    default_owner: Distribution | None = None
+
+    @property
+    def distributions(self) -> list[Distribution]:
+        """Those with a library or a device image."""
+        owners = dict.fromkeys(self._owners.values()) or [self.distribution_of("")]
+        return sorted(owners, key=lambda each: (each.key, each.site))
+
+    def distribution_of(self, path: str) -> Distribution:
+        return self._owners.get(path) or self.default_owner or Distribution(self.name)
+
+    def environment_of(self, member: Member) -> Environment:
+        homes = (
+            each
+            for each in self.environments
+            if each.sites and member.location.startswith(each.sites[0].rstrip("/") + "/")
+        )
+        return next(homes, self.environments[-1])
+
+    @cached_property
+    def _owners(self) -> dict[str, Distribution]:
+        other = self.default_owner or Distribution(self.name)
+        return {
+            member.path: self.environment_of(member).owner(member.location) or other
+            for member in self.libraries + self.loose_images
+        }
+
+
+def worth_opening(name: str) -> bool:
+    return not name.endswith(_NOT_BINARY) or name.endswith("manifest.json")
+
+
+def is_device_image(head: bytes) -> bool:
+    is_cubin = head.startswith(elf.MAGIC) and head[18:20] == elf.EM_CUDA.to_bytes(2, "little")
+    return is_cubin or head.startswith(fatbin.MAGIC)
+
+
+def sort_members(found: Input, members: Iterable[Member]) -> Input:
+    for_other_systems = None
+    wanted = (member for member in members if worth_opening(member.path))
+    for member in sorted(wanted, key=lambda member: member.path):
+        if member.location.endswith(_TABLE_MANIFEST):
+            add_manifest(found, member)
+            continue
+        with reading(found.name, member):
+            head = member.head()
+            if is_device_image(head):
+                found.loose_images.append(member)
+            elif head.startswith(elf.MAGIC_64_LITTLE):
+                if head[16:18] != elf.ET_REL.to_bytes(2, "little"):
+                    found.libraries.append(member)
+            elif member.path.endswith(_OTHER_SYSTEMS) or head.startswith(_MACH_O):
+                for_other_systems = member
+            elif LIBRARY_NAME.search(member.path):
+                if not head.startswith(elf.MAGIC) and not _is_text(head):
+                    raise FormatError("it is named as a library but is not an ELF file")
+                found.notes.append(f"{member.path} is not a 64-bit library, and was not read")
+    if for_other_systems and not found.libraries and not found.loose_images:
+        raise InputError(
+            printable(f"cannot read {found.name}: {for_other_systems.path} is for Windows or macOS")
+            + "; only Linux wheels can be verified"
+        )
+    return found
+
+
+def add_manifest(found: Input, member: Member) -> None:
+    """If it is one: another project may have a file of that name."""
+    folder = posixpath.dirname(member.location)
+    package = PurePosixPath(folder).parent.name
+    beside = found.environment_of(member).tree.names(folder)
+    if find_manifest(f"{package}/_native/{name}" for name in beside) is None:
+        return
+    with reading(found.name, member):
+        text = member.read(limits.MAX_MANIFEST_BYTES)
+    library = PurePosixPath(member.path).with_name(posixpath.basename(library_path(package)))
+    origin = printable(f"{member.path} in {found.name}")
+    found.manifests[str(library)] = Manifest.from_json(text, origin)
+
+
+def _is_text(head: bytes) -> bool:
+    """A linker script, or a symbolic link as zip stores it."""
+    return bool(head) and all(byte >= 32 or byte in b"\t\r\n" for byte in head)

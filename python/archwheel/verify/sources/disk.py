@@ -1,0 +1,76 @@
+"""Libraries, folders and installed distributions on this machine."""
+
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from archwheel.verify.installed import Installed
+from archwheel.verify.sources.contents import (
+    Input,
+    add_manifest,
+    is_device_image,
+    sort_members,
+    worth_opening,
+)
+from archwheel.verify.sources.distribution import Distribution
+from archwheel.verify.sources.environment import (
+    Environment,
+    environment_of,
+    sites_among,
+    this_environment,
+    this_library_path,
+)
+from archwheel.verify.sources.member import Member
+from archwheel.verify.sources.tree import DiskTree
+
+
+def library_input(path: Path, head: bytes) -> Input:
+    location = path.parent.resolve() / path.name
+    member = Member(path.name, path, str(location))
+    found = Input(str(path), environments=_environments([member.location]))
+    if is_device_image(head):
+        found.loose_images.append(member)
+        return found
+    found.libraries.append(member)
+    beside = location.with_name("manifest.json")
+    is_table_library = location.parts[-2:] == ("_native", f"lib{location.parent.parent.name}.so")
+    if is_table_library and beside.is_file():
+        add_manifest(found, Member(beside.name, beside, str(beside)))
+    return found
+
+
+def files_under(folder: Path) -> list[Path]:
+    def refuse(error: OSError) -> None:
+        raise error
+
+    return [Path(at, name) for at, _, names in os.walk(folder, onerror=refuse) for name in names]
+
+
+def folder_input(folder: Path, files: Sequence[Path]) -> Input:
+    members = _members(folder, files)
+    environments = _environments(member.location for member in members)
+    return sort_members(Input(str(folder), environments=environments), members)
+
+
+def installed_input(installed: Installed) -> Input:
+    environment = this_environment()
+    named = Distribution(installed.name, installed.version)
+    owner = environment.distribution(named.key) or named
+    found = Input(f"{named} (installed)", environments=[environment], default_owner=owner)
+    return sort_members(found, _members(installed.root, installed.files))
+
+
+def _environments(locations: Iterable[str]) -> list[Environment]:
+    tree, path = DiskTree(), this_library_path()
+    return [*(environment_of(tree, at, path) for at in sites_among(locations)), Environment(tree)]
+
+
+def _members(root: Path, files: Iterable[Path]) -> list[Member]:
+    wanted = [file for file in files if worth_opening(file.name) and file.is_file()]
+    real_root = root.resolve()
+    by_identity: dict[Path, Member] = {}
+    for file in sorted(wanted, key=lambda file: (file.is_symlink(), file)):
+        path = os.path.relpath(file, root)
+        location = os.path.normpath(real_root / path)
+        by_identity.setdefault(file.resolve(), Member(path, file, location))
+    return list(by_identity.values())
