@@ -6,7 +6,7 @@ import os
 import platform
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from archwheel.build.process import locked, make_folder, run_tool, say, step
@@ -50,23 +50,41 @@ def from_pypi(
 
     def fill(folder: Path) -> None:
         with step(f"Fetching {' '.join(pins)}" + (f" for {other_cpu}" if other_cpu else "")):
-            failures: list[str] = []
-            for command in _installers(other_cpu):
-                if failures:
-                    say("  uv failed; trying pip, which reads its own settings")
-                    shutil.rmtree(folder, ignore_errors=True)
-                options = ["--no-deps", "--only-binary", ":all:", "--target", str(folder)]
-                try:
-                    run_tool([*command, *options, *pins], env=uv_environment())
-                    return
-                except ToolchainError as error:
-                    failures.append(str(error))
-        failures = failures or ["neither uv nor pip is installed"]
-        advice = "Check the connection and the package index settings, then run the build again."
-        raise ToolchainError("\n".join([f"cannot fetch {name}:", *failures, advice]))
+            unpack(name, ["--no-deps", *pins], folder, other_cpu)
 
     python = sys.implementation.cache_tag if per_python else None
     return cached_folder(name, (sorted(pins), other_cpu, python), fill)
+
+
+def unpack(name: str, arguments: Sequence[str], folder: Path, cpu: str | None = None) -> None:
+    """Installs wheels into a plain folder."""
+    options = ["--only-binary", ":all:", "--target", str(folder)]
+    install(name, [*options, *arguments], cpu=cpu, undo=lambda: shutil.rmtree(folder, True))
+
+
+def install(
+    name: str,
+    arguments: Sequence[str],
+    *,
+    python: str = sys.executable,
+    cpu: str | None = None,
+    env: Mapping[str, str] | None = None,
+    undo: Callable[[], None] = lambda: None,
+) -> None:
+    """`pip install ARGUMENTS` for that Python, by uv or else by pip. `undo` runs between them."""
+    failures: list[str] = []
+    for command in _installers(python, cpu):
+        if failures:
+            say("  uv failed; trying pip, which reads its own settings")
+            undo()
+        try:
+            run_tool([*command, *arguments], env={**uv_environment(), **(env or {})})
+            return
+        except ToolchainError as error:
+            failures.append(str(error))
+    failures = failures or ["neither uv nor pip is installed"]
+    advice = "Check the connection and the package index settings, then run the build again."
+    raise ToolchainError("\n".join([f"cannot fetch {name}:", *failures, advice]))
 
 
 def from_conda_forge(name: str, pins: Sequence[str], otherwise: str) -> Path:
@@ -97,15 +115,16 @@ def uv_environment() -> dict[str, str]:
     return {name: value for name, value in defaults.items() if name not in os.environ}
 
 
-def _installers(cpu: str | None) -> list[list[str]]:
+def _installers(python: str, cpu: str | None) -> list[list[str]]:
     """uv comes first: it shares its downloads with every environment that it fills."""
     commands = []
     uv = [sys.executable, "-m", "uv"] if importlib.util.find_spec("uv") else ["uv"]
     if shutil.which(uv[0]):
         cross = ["--python-platform", f"{cpu}-manylinux_2_{_GLIBC_MINORS[-1]}"] if cpu else []
-        commands.append([*uv, "pip", "install", "--python", sys.executable, *cross])
+        commands.append([*uv, "pip", "install", "--python", python, *cross])
     if importlib.util.find_spec("pip"):
         tags = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in _GLIBC_MINORS)]
         cross = [f"--platform={tag}_{cpu}" for tag in tags] if cpu else []
-        commands.append([sys.executable, "-m", "pip", "install", "--no-compile", *cross])
+        other = [] if python == sys.executable else ["--python", python]
+        commands.append([sys.executable, "-m", "pip", *other, "install", "--no-compile", *cross])
     return commands

@@ -11,6 +11,7 @@ from archwheel.errors import InputError
 
 _GIB = 1 << 30
 _BYTES_PER_JOB = 2 * _GIB
+_KILLED = re.compile(r"\bKilled\b|signal:? 9\b|code=137|virtual memory exhausted|std::bad_alloc")
 
 
 class Jobs(NamedTuple):
@@ -28,6 +29,16 @@ def choose_jobs(system: Path = Path("/")) -> Jobs:
     free = min(_memory_limits(system), default=cores * _BYTES_PER_JOB)
     number = max(1, min(cores, free // _BYTES_PER_JOB))
     return Jobs(number, f"{cores} cores, {free / _GIB:.0f} GiB free")
+
+
+def exhausted(output: str, status: int, jobs: int) -> str | None:
+    """What the machine ran out of, and the fix, if that is why a compile failed."""
+    if status < 0 or _KILLED.search(output):
+        fix = f"set MAX_JOBS={jobs // 2}" if jobs > 1 else "free some memory"
+        return f"a compiler was killed, most likely for lack of memory; {fix}"
+    if "No space left on device" in output:
+        return "the disk is full; free some space"
+    return None
 
 
 def _core_limits(system: Path) -> Iterator[int]:

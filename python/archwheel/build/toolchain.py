@@ -12,7 +12,7 @@ from archwheel.build.plan import Plan
 from archwheel.build.process import run_tool
 from archwheel.build.toolkit import Toolkit, find_cudart, pinned_toolkit
 from archwheel.errors import ToolchainError
-from archwheel.project.stacks import lock
+from archwheel.project.stacks import Stack, lock
 
 _OLDEST_GCC = 11  # for the C++20 in csrc/
 
@@ -55,12 +55,8 @@ def pinned_triton(version: str) -> Path:
 
 def provide_toolchain(plan: Plan) -> Toolchain:
     """Fetches what the cache lacks. What cannot be fetched is checked first."""
-    if platform.system() != "Linux":
-        raise ToolchainError("CUDA wheels build on Linux only; use a Linux machine or WSL")
     stack, cpu = plan.stack, plan.cpu
-    compiler = _sysroot_compiler(cpu) if plan.manylinux else _system_compiler(cpu)
-    toolkit = plan.toolkit or pinned_toolkit(stack)
-    _check_compiler(compiler, toolkit)
+    compiler, toolkit = provide_compilers(stack, plan.toolkit, cpu, manylinux=plan.manylinux)
     if cpu == platform.machine():
         cudart = toolkit.cudart
     else:
@@ -72,6 +68,18 @@ def provide_toolchain(plan: Plan) -> Toolchain:
             f"--stack, or delete {torch.parent} and use an index that has a CUDA build"
         )
     return Toolchain(cpu, compiler, plan.manylinux, toolkit, cudart, torch, pinned_tools())
+
+
+def provide_compilers(
+    stack: Stack, named: Toolkit | None, cpu: str, *, manylinux: bool, oldest_gcc: int = _OLDEST_GCC
+) -> tuple[Path, Toolkit]:
+    """The host's C++ compiler, and the toolkit: the named one, or else the stack's."""
+    if platform.system() != "Linux":
+        raise ToolchainError("CUDA wheels build on Linux only; use a Linux machine or WSL")
+    compiler = _sysroot_compiler(cpu) if manylinux else _system_compiler(cpu)
+    toolkit = named or pinned_toolkit(stack)
+    _check_compiler(compiler, toolkit, oldest_gcc)
+    return compiler, toolkit
 
 
 def _system_compiler(cpu: str) -> Path:
@@ -99,7 +107,7 @@ def _sysroot_compiler(cpu: str) -> Path:
     return from_conda_forge(f"manylinux-{cpu}", pins, otherwise) / f"bin/{cpu}-conda-linux-gnu-g++"
 
 
-def _check_compiler(compiler: Path, toolkit: Toolkit) -> None:
+def _check_compiler(compiler: Path, toolkit: Toolkit, oldest: int) -> None:
     """Both limits would otherwise end in pages of compiler errors."""
     macros = run_tool([compiler, "-dM", "-E", "-x", "c++", os.devnull])
     gcc = re.search(r"#define __GNUC__ (\d+)", macros)
@@ -108,8 +116,8 @@ def _check_compiler(compiler: Path, toolkit: Toolkit) -> None:
     header = toolkit.include / "crt/host_config.h"
     newest = re.search(r"#if __GNUC__ > (\d+)", header.read_text() if header.exists() else "")
     version = int(gcc[1])
-    if version < _OLDEST_GCC or (newest and version > int(newest[1])):
-        span = f"{_OLDEST_GCC} to {newest[1]}" if newest else f"{_OLDEST_GCC} or later"
+    if version < oldest or (newest and version > int(newest[1])):
+        span = f"{oldest} to {newest[1]}" if newest else f"{oldest} or later"
         raise ToolchainError(
             f"{compiler} is GCC {version}, and this build needs GCC {span}; "
             "name another in CXX, or add --manylinux to fetch one"

@@ -14,6 +14,8 @@ from archwheel.errors import ArchwheelError, InputError
 from archwheel.project.stacks import Stack
 
 _VARIABLES = ("CUDACXX", "CUDA_HOME", "CUDA_PATH")
+# By `archwheel toolchain`. It stands for the pinned toolkit, and its nvcc is a script.
+_EXPORTED_BY_US = re.compile(r"/toolchain/cuda-[\d.]+-home-")
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,8 @@ def named_toolkit(path: str | None, stack: Stack) -> tuple[Toolkit | None, list[
         return toolkit, [f"--toolkit names CUDA {dotted(toolkit.version)} in {toolkit.root}"]
     notes = []
     for variable in filter(os.environ.get, _VARIABLES):
+        if _EXPORTED_BY_US.search(os.environ[variable]):
+            continue
         try:
             toolkit = _inspect(os.environ[variable], variable, stack)
         except ArchwheelError as error:
@@ -76,7 +80,7 @@ def pinned_toolkit(stack: Stack) -> Toolkit:
     def lay_out(root: Path) -> None:
         # Wheels cannot hold the two links without which CMake rejects the toolkit.
         components = from_pypi(f"{name}-wheels", stack.pypi) / f"nvidia/cu{major}"
-        shutil.copytree(components, root, copy_function=_link_or_copy)
+        shutil.copytree(components, root, copy_function=link_or_copy)
         for link, target in (("lib64", "lib"), ("lib/libcudart.so", f"libcudart.so.{major}")):
             if not (root / link).exists():
                 (root / link).symlink_to(target)
@@ -84,7 +88,16 @@ def pinned_toolkit(stack: Stack) -> Toolkit:
     return Toolkit(cached_folder(name, stack.pypi, lay_out), stack.cuda)
 
 
-def _link_or_copy(source: str, destination: str) -> None:
+def library_packages(stack: Stack, toolkit: Toolkit) -> list[Path]:
+    """Folders with the include/ and lib/ of cuBLAS and its kin, unless the toolkit has its own."""
+    if (toolkit.include / "cublas_v2.h").exists():
+        return []
+    return sorted(
+        from_pypi(f"cuda-{dotted(stack.cuda)}-libraries", stack.libraries).glob("nvidia/*")
+    )
+
+
+def link_or_copy(source: str | Path, destination: str | Path) -> None:
     try:
         os.link(source, destination)
     except OSError:

@@ -4,11 +4,15 @@ import argparse
 import tempfile
 from pathlib import Path
 
+from archwheel.build.foreign.plan import Options
+from archwheel.build.foreign.source import Source, is_project, looks_like_source, read_source
+from archwheel.build.foreign.wheels import build_foreign
+from archwheel.build.foreign.workspace import open_copy
 from archwheel.build.pack import deliver, pack_tools
 from archwheel.build.plan import make_plan
 from archwheel.build.plan_report import plan_text
 from archwheel.build.process import say
-from archwheel.build.source import find_source
+from archwheel.build.source import find_source, is_source
 from archwheel.build.wheels import Workspace, build_wheels
 from archwheel.cli.plan import add_build_options, read_request
 from archwheel.errors import InputError
@@ -16,6 +20,14 @@ from archwheel.errors import InputError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_build_options(parser)
+    add = parser.add_argument_group("for a project with no [tool.archwheel] table").add_argument
+    add("--torch", metavar="VERSION", help="the torch to build against (default: the stack's)")
+    for names, dest, metavar, summary in (
+        (["--ignore"], "ignore", "NAME", "accept the gaps of this op or library; * matches"),
+        (["--with"], "requires", "REQUIREMENT", "a build requirement that it does not declare"),
+        (["-C", "--config-setting"], "settings", "KEY=VALUE", "passed to its build backend"),
+    ):
+        add(*names, dest=dest, action="append", default=[], metavar=metavar, help=summary)
 
 
 def open_workspace(args: argparse.Namespace, default_out: str) -> Workspace:
@@ -30,17 +42,52 @@ def open_workspace(args: argparse.Namespace, default_out: str) -> Workspace:
 
 
 def run(args: argparse.Namespace) -> int:
+    print(*_build(args), sep="\n")
+    return 0
+
+
+def _build(args: argparse.Namespace) -> list[Path]:
+    source = _named_source(args)
+    if source is None or (source.folder and is_source(source.folder)):
+        return _build_table_project(args, source.folder if source else None)
+    args.out = args.out or Path("dist").absolute()
+    with open_copy(source, args.build_dir, args.out) as workspace:
+        if is_source(workspace.project):
+            return _build_table_project(args, workspace.project)
+        options = Options(
+            args.torch, args.ignore, args.requires, args.settings, not args.no_compiler_cache
+        )
+        return build_foreign(workspace, read_request(args), options, args.out)
+
+
+def _named_source(args: argparse.Namespace) -> Source | None:
+    """None for the table project around the current folder."""
+    # A list takes every word after it, the source too.
+    for words in (args.arch, args.ops):
+        if args.source is None and len(words) > 1 and looks_like_source(words[-1]):
+            args.source = words.pop()
+    if args.source is None:
+        return read_source(".") if is_project(Path.cwd()) else None
+    return read_source(args.source)
+
+
+def _build_table_project(args: argparse.Namespace, folder: Path | None) -> list[Path]:
+    if args.torch or args.ignore or args.requires or args.settings:
+        raise InputError(
+            "--torch, --ignore, --with and -C are for a project with no [tool.archwheel] table; "
+            "here --stack chooses torch, and --allow-fallback accepts a gap"
+        )
+    args.source = folder
     request = read_request(args)
     workspace = open_workspace(args, default_out="dist")
     source = workspace.source
     if request.tools_only:
         workspace.make_out()
-        with tempfile.TemporaryDirectory() as folder:
-            wheels = [deliver(pack_tools(source, Path(folder)), workspace.out)]
+        with tempfile.TemporaryDirectory() as staging:
+            wheels = [deliver(pack_tools(source, Path(staging)), workspace.out)]
     else:
         plan = make_plan(request, source.ops)
         # First, because an unquoted 8.6;12.1 arrives as 8.6.
         say(plan_text(plan, source.version))
         wheels = build_wheels(plan, workspace)
-    print(*wheels, sep="\n")
-    return 0
+    return wheels

@@ -22,6 +22,7 @@ class Stack:
     cpus: tuple[str, ...]
     pypi: tuple[str, ...]
     conda: tuple[str, ...] = ()
+    libraries: tuple[str, ...] = ()
 
     @property
     def cudart(self) -> str:
@@ -40,7 +41,7 @@ def stack_table() -> Mapping[str, Stack]:
     """The stacks by name, in order of preference."""
     table = {}
     for name, row in lock()["stacks"].items():
-        lists = {key: tuple(row[key]) for key in ("cpus", "pypi", "conda") if key in row}
+        lists = {key: tuple(value) for key, value in row.items() if isinstance(value, list)}
         table[name] = Stack(name, **row | lists | {"cuda": tuple(map(int, row["cuda"].split(".")))})
     return table
 

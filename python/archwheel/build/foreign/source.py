@@ -1,0 +1,185 @@
+"""From what the user names as SOURCE to a copy of the project that a build may write in."""
+
+import os
+import re
+import shutil
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import parse_qs, urlsplit
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from archwheel.build.foreign.lookup import download, download_sdist
+from archwheel.build.process import run_tool, step
+from archwheel.errors import InputError
+
+_PROJECT_FILES = ("pyproject.toml", "setup.py")
+_ARCHIVE = re.compile(r"\.(tar(\.\w+)?|tgz|zip)$", re.IGNORECASE)
+_ADDRESS = re.compile(r"(git\+)?(https?|file|ssh)://")
+# An earlier build's objects would be taken as up to date, whichever GPUs they are for.
+_PRODUCT = re.compile(
+    r"(^|/)(build/(temp|lib|bdist)([.-][^/]*)?|_skbuild|__pycache__|\.[nt]ox|[^/]*\.cpython-[^/]*\.so)$"
+)
+_PRODUCT_MARKS = ("CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
+_PARENT_FOLDER = re.compile(r"""\.\./|["']\.\.["']|\.parent\.parent|\.parents\[|\bpardir\b""")
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str  # safe in a file name
+    path: Path | None = None  # a folder or an archive
+    address: str | None = None
+    requirement: str | None = None
+
+    @property
+    def folder(self) -> Path | None:
+        return self.path if self.path and self.path.is_dir() else None
+
+
+def is_project(folder: Path) -> bool:
+    return any(os.path.isfile(folder / name) for name in _PROJECT_FILES)  # noqa: PTH113
+
+
+def looks_like_source(word: str) -> bool:
+    """Rather than like the last word of an arch list. A bare name could be either."""
+    return bool(re.search(r"[/<>]|[=~!]=", word) or _ARCHIVE.search(word)) or is_project(Path(word))
+
+
+def read_source(text: str) -> Source:
+    """Decides what kind of source the text names, and fetches nothing."""
+    text = text.strip()
+    path = Path(os.path.expanduser(text))  # noqa: PTH111 - pathlib raises for an unknown user
+    if text.lower().endswith(".whl"):
+        raise InputError(f"{text} is built already; to cut it to your GPUs, use `archwheel slice`")
+    if _ADDRESS.match(text):
+        return Source(_safe(Path(urlsplit(text).path).name), address=text)
+    if text and os.path.exists(path):  # noqa: PTH110 - pathlib raises for a very long name
+        return _local_source(path.resolve())
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        requirement = None
+    if requirement is None or (not requirement.url and _ARCHIVE.search(text)):
+        raise InputError(
+            f"there is no folder or file {text!r}; name a project's folder, its sdist, "
+            "or a requirement such as torchsort==0.1.10"
+        )
+    if requirement.url:
+        return Source(_safe(requirement.name), address=requirement.url)
+    return Source(_safe(requirement.name), requirement=f"{requirement.name}{requirement.specifier}")
+
+
+def _local_source(path: Path) -> Source:
+    if path.name in _PROJECT_FILES:
+        path = path.parent
+    if path.is_dir() and not is_project(path):
+        inside = [each.name for each in sorted(path.iterdir()) if is_project(each)]
+        fix = f"did you mean {path / inside[0]}?" if inside else "name the folder that has one"
+        raise InputError(f"{path} has no pyproject.toml or setup.py; {fix}")
+    return Source(_safe(path.name), path=path)
+
+
+def _safe(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", _ARCHIVE.sub("", name)).strip(".-")[:60] or "project"
+
+
+def copy_source(source: Source, destination: Path, without: Collection[Path] = ()) -> Path:
+    """Fills `destination`, and returns the project's root in it."""
+    if source.folder:
+        top = _folder_to_copy(source.folder)
+        _copy_folder(top, destination, {*without, destination})
+        return destination / source.folder.relative_to(top)
+    destination.mkdir()
+    settings = parse_qs(urlsplit(source.address or "").fragment)
+    if source.path:
+        _unpack(source.path, destination)
+    elif source.address and source.address.startswith("git+"):
+        _clone(source.address.removeprefix("git+"), destination)
+    else:
+        with step(f"Downloading {source.requirement or source.name}"):
+            if source.address:
+                archive = download(source.address, destination, settings.get("sha256", [None])[0])
+            else:
+                archive = download_sdist(str(source.requirement), destination)
+        _unpack(archive, destination)
+        archive.unlink()
+    entries = list(destination.iterdir())
+    root = entries[0] if len(entries) == 1 and entries[0].is_dir() else destination
+    root = (root / settings.get("subdirectory", [""])[0]).resolve()
+    if not root.is_relative_to(destination) or not is_project(root):
+        raise InputError(
+            f"{source.name} has no pyproject.toml or setup.py at its top; name an sdist"
+        )
+    return root
+
+
+def _folder_to_copy(root: Path) -> Path:
+    """The whole repository, for a project in a subfolder that reaches above itself."""
+    repository = next((each for each in [root, *root.parents] if (each / ".git").exists()), root)
+    scripts = [root / name for name in (*_PROJECT_FILES, "CMakeLists.txt")]
+    texts = (each.read_text("utf-8", "replace") for each in scripts if each.is_file())
+    return repository if any(map(_PARENT_FOLDER.search, texts)) else root
+
+
+def _copy_folder(top: Path, destination: Path, without: Collection[Path]) -> None:
+    def left_out(path: Path) -> bool:
+        if path in without or _PRODUCT.search(path.relative_to(top).as_posix()):
+            return True
+        return path.is_dir() and any((path / mark).exists() for mark in _PRODUCT_MARKS)
+
+    def copy(folder: Path) -> None:
+        (destination / folder.relative_to(top)).mkdir()
+        for path in (each for each in folder.iterdir() if not left_out(each)):
+            target = destination / path.relative_to(top)
+            real = Path(os.path.realpath(path))
+            if path.is_symlink() and real.is_relative_to(top):
+                target.symlink_to(os.path.relpath(real, folder))  # So writes stay in the copy.
+            elif path.is_file():
+                shutil.copy2(path, target)
+                target.chmod(target.stat().st_mode | 0o200)
+            elif path.is_symlink():
+                target.symlink_to(real)
+            elif path.is_dir():
+                copy(path)
+
+    try:
+        copy(top)
+    except PermissionError as error:
+        raise InputError(f"cannot read {error.filename}; correct its permissions") from error
+
+
+def _unpack(archive: Path, destination: Path) -> None:
+    try:
+        if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive):
+            with zipfile.ZipFile(archive) as zipped:
+                for member in zipped.infolist():
+                    executable = member.external_attr >> 16 & 0o111
+                    path = Path(zipped.extract(member, destination))
+                    path.chmod(path.stat().st_mode | executable)
+        else:
+            with tarfile.open(archive) as tar:
+                tar.extractall(destination, filter="data")
+    except tarfile.FilterError as error:
+        raise InputError(f"{archive.name} is not safe to unpack: {error}") from error
+    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
+        raise InputError(
+            f"{archive.name} is not a whole .tar.gz or .zip file; download it again, "
+            "or name the project's folder"
+        ) from error
+
+
+def _clone(address: str, destination: Path) -> None:
+    parts = urlsplit(address)
+    path, _, revision = parts.path.partition("@")
+    repository = f"{parts.scheme}://{parts.netloc}{path}"
+    if revision.startswith("-"):
+        raise InputError(f"{revision!r} is not a git revision; name a branch, a tag or a commit")
+    with step(f"Cloning {parts.hostname or ''}{path}"):
+        run_tool(["git", "clone", "--quiet", "--", repository, destination])
+        if revision:
+            run_tool(["git", "checkout", "--quiet", revision, "--"], cwd=destination)
+        run_tool(["git", "submodule", "update", "--init", "--recursive"], cwd=destination)
