@@ -16,7 +16,7 @@ from archwheel.formats.manifest import (
 )
 
 AMPERE, HOPPER = Sm(8, 6), Sm(9, 0)
-STACK = BuiltStack("cu130", "2.11.0", "3.6.0", "13.0", "2.11", "2.12")
+STACK = BuiltStack("cu130", "2.11.0", "3.6.0", "13.0", "2.11", "2.12", classic_abi=True)
 CLUSTER = BuiltVariant(
     "sm90", HOPPER, None, (Image(HOPPER, "a"),), {"_Z3sumv": 64}, "ab12",
     image_hashes={Image(HOPPER, "a"): "cd34"}, unchecked=("_Z3sumv",), entry="sum_sm90",
@@ -39,7 +39,7 @@ def test_a_manifest_reads_back_equal(manifest):
     assert Manifest.from_json(manifest.to_json()) == manifest
 
 
-@pytest.mark.parametrize("key", vars(STACK))
+@pytest.mark.parametrize("key", [key for key in vars(STACK) if key != "classic_abi"])
 def test_a_stack_field_that_is_not_text_is_named(key):
     document = json.loads(TABLE.to_json())
     document["stack"][key] = 13.0

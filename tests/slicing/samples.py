@@ -55,7 +55,7 @@ class Maker:
         ]
         return [*units, self.cuda("-dlink", "-cudadevrt=none", EVERY_GPU, *units, tools=tools)]
 
-    def library(self, layout=Layout(), *more):  # noqa: B008
+    def library(self, layout=Layout(), *more):
         flags = layout.link_flags.split()
         if "-fuse-ld=lld" in flags:
             # A cross compiler does not look for it on PATH.
@@ -88,8 +88,9 @@ def make_wheel(folder, files, name="acme-1.0-py3-none-linux_x86_64.whl", metadat
     """`files` maps each name to bytes, text or a path. None leaves out a file of .dist-info."""
     project, version, *_ = name.split("-")
     info = f"{project}-{version}.dist-info"
+    header = f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n"
     files = {
-        f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {project}\nVersion: {version}\n{metadata}",
+        f"{info}/METADATA": header + metadata,
         f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: py3-none-any\n",
         f"{info}/RECORD": "",
     } | files

@@ -20,7 +20,6 @@ LAYOUTS = [
     Layout(GOLD),
     Layout(LLD),
     RELR,
-    Layout(f"{LLD} -Wl,-z,pack-relative-relocs"),
     Layout(rdc=True),
     Layout(GOLD, rdc=True),
     Layout(LLD, rdc=True),

@@ -22,6 +22,7 @@ FORMAT_VERSION = 2
 DIST_INFO_FILE = "archwheel.json"
 # Format 1 names no project, since it had only this one.
 _FIRST_PROJECT = "archwheel"
+_NEW_IN_STACK = {"torch_below": "", "classic_abi": False}
 
 _DAMAGE = ValueError, KeyError, TypeError, AttributeError, OverflowError, RecursionError
 _TABLE_MANIFEST = re.compile(r"((?:\w+/)*\w+)/_native/manifest\.json")
@@ -52,6 +53,8 @@ class BuiltStack:
     cuda: str  # "13.0"; empty too if the wheel has libraries for several CUDA lines
     min_torch: str  # empty if it needs no torch, and "0" if any will do
     torch_below: str = ""  # the first torch that is too new: "2.12" for a classic-ABI 2.11 build
+    # It calls torch's C++ symbols, which hold for one minor release, whether or not it says which.
+    classic_abi: bool = False
 
     @property
     def torch_specifier(self) -> str | None:
@@ -151,7 +154,7 @@ class Manifest:
             return self.to_json()
         document = json.loads(self.to_json()) | {"schema": 1}
         # Its reader passes over every other key that it does not know.
-        del document["stack"]["torch_below"]
+        document["stack"] = {k: v for k, v in vars(self.stack).items() if k not in _NEW_IN_STACK}
         for op in document["ops"].values():
             op["variants"] += op.pop("cut")
         return json.dumps(document, indent=1) + "\n"
@@ -253,8 +256,10 @@ def _text(document: dict[str, Any], key: str, pattern: re.Pattern[str] = _NAME) 
 
 
 def _read_stack(document: dict[str, Any]) -> BuiltStack:
-    versions = {key: _text(document, key, _RELEASE) for key in document if key != "name"}
-    return BuiltStack(_text(document, "name"), **versions)
+    keys = "torch", "triton", "cuda", "min_torch", "torch_below"
+    versions = {key: _text(document, key, _RELEASE) for key in keys}
+    classic_abi = bool(document["classic_abi"])
+    return BuiltStack(_text(document, "name"), **versions, classic_abi=classic_abi)
 
 
 def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
@@ -264,7 +269,8 @@ def _from_format_1(document: dict[str, Any]) -> dict[str, Any]:
         for name, op in document["ops"].items()
     }
     names = dict.fromkeys(("name", "package", "namespace"), _FIRST_PROJECT)
-    return document | names | {"ops": ops, "images": [], "min_driver": None}
+    stack = document["stack"] | _NEW_IN_STACK
+    return document | names | {"stack": stack, "ops": ops, "images": [], "min_driver": None}
 
 
 def _read_manifest(document: dict[str, Any]) -> Manifest:

@@ -89,7 +89,7 @@ class LibraryCutter:
         follows from its kernels' and from the host code, which stays the same.
         """
         dropped = sorted(set(fatbin.entries) - set(wanted), key=lambda e: (len(e.extent), e))
-        for witness in [None, *dropped[:-1]] if dropped else []:
+        for witness in [None, *dropped] if dropped else []:
             entries = tuple(each for each in fatbin.entries if each in wanted or each == witness)
             left = judge_fatbin(
                 self._data, fatbin._replace(entries=entries), Question(arch.targets)

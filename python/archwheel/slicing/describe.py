@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -39,17 +40,12 @@ def describe_wheel(wheel: Path, arch: ArchList) -> Manifest:
 
 
 def describe(original: Original, arch: ArchList, surveys: Sequence[Survey]) -> Manifest:
-    cuda = _cuda_release(surveys)
-    # torch's own libraries link to each other.
-    is_torch = any(name.endswith("/libtorch_cpu.so") for name in original.entries)
-    needs_torch = not is_torch and any(each.links_torch for each in surveys)
-    lowest, below = _torch_range(original) if needs_torch else ("", "")
     incomplete = {image for each in surveys for image in each.incomplete}
     return Manifest(
         name=original.name,
         version=original.version,
         platform=original.platform,
-        stack=BuiltStack(cuda and f"cu{cuda.replace('.', '')}", "", "", cuda, lowest, below),
+        stack=_stack(original, surveys),
         targets=arch.targets,
         images=tuple(image for image in arch.ptx if image not in incomplete),
         min_driver=_driver_floor(surveys),
@@ -57,6 +53,19 @@ def describe(original: Original, arch: ArchList, surveys: Sequence[Survey]) -> M
         package="",
         namespace="",
     )
+
+
+def _stack(original: Original, surveys: Sequence[Survey]) -> BuiltStack:
+    cuda = _cuda_release(surveys)
+    stack = BuiltStack(cuda and f"cu{cuda.replace('.', '')}", "", "", cuda, min_torch="")
+    # torch's own libraries link to each other.
+    is_torch = any(name.endswith("/libtorch_cpu.so") for name in original.entries)
+    is_required = "torch" in map(required_name, original.requirements)
+    if is_torch or not (is_required or any(each.links_torch for each in surveys)):
+        return stack
+    lowest, below = _torch_range(original)
+    classic_abi = any(each.classic_abi for each in surveys)
+    return replace(stack, min_torch=lowest, torch_below=below, classic_abi=classic_abi)
 
 
 def _cuda_release(surveys: Sequence[Survey]) -> str:

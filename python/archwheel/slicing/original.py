@@ -112,12 +112,17 @@ def open_wheel(path: Path) -> Original:
     )
 
 
+def own_file_name(path: Path) -> str:
+    """Without what a browser did to it."""
+    return _COPY_NUMBER.sub("", unquote(path.name))
+
+
 def _refusal(wheel: Path, problem: str) -> InputError:
     return InputError(printable(f"{wheel} {problem}"))
 
 
 def _read_file_name(path: Path) -> tuple[str, Version, str]:
-    file_name = _COPY_NUMBER.sub("", unquote(path.name))
+    file_name = own_file_name(path)
     problem = "is not named as a wheel is, NAME-VERSION-PYTHON-ABI-PLATFORM.whl"
     fix = "name a wheel as its project published it, or give sources to `archwheel build`"
     try:

@@ -13,7 +13,7 @@ from typing import IO
 from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 
-from archwheel.errors import InputError
+from archwheel.errors import InputError, ToolchainError
 from archwheel.formats.manifest import DIST_INFO_FILE, Manifest, manifest_path
 from archwheel.slicing import archive
 from archwheel.slicing.archive import Packed
@@ -113,6 +113,11 @@ def repacking(original: Original, out: Path) -> Iterator[Repacker]:
             yield repacker
             for path, draft in repacker.drafts.items():
                 draft.replace(path)
+        except OSError as error:
+            raise ToolchainError(
+                f"cannot write to {out} ({error.strerror}); free some room there, about three "
+                "times the wheel's size, or choose another folder with --out"
+            ) from error
         finally:
             for draft in repacker.drafts.values():
                 draft.unlink(missing_ok=True)

@@ -11,18 +11,20 @@ from archwheel.arch.parse import ArchList
 from archwheel.arch.sm import Sm
 from archwheel.binary.elf import Elf
 from archwheel.binary.fatbin import Fatbin
-from archwheel.binary.host import host_needs
+from archwheel.binary.host import host_needs, unbound_imports
 from archwheel.slicing.mapped import release
 from archwheel.verify.drivers import driver_for_cuda, lowest_driver
 from archwheel.verify.kernels import FatbinFindings, Question, judge_fatbin
 
 _TORCH_LIBRARY = re.compile(r"lib(torch|c10)\w*\.so")
+_TORCH_CXX_SYMBOL = re.compile(r"_Z[A-Z]*(3c10|2at|5torch|6caffe2)")
 _MAJOR_IN_SONAME = re.compile(r"\.so\.([0-9]{1,3})")
 
 
 @dataclass
 class Survey:
     links_torch: bool
+    classic_abi: bool
     # Of the CUDA runtime that it links to, if that is a library of its own.
     cuda_major: int | None
     toolkit: tuple[int, int] | None = None
@@ -37,9 +39,14 @@ class Survey:
     @classmethod
     def of_host(cls, elf: Elf) -> "Survey":
         major = _MAJOR_IN_SONAME.search(host_needs(elf).cudart or "")
-        survey = cls(any(map(_TORCH_LIBRARY.match, elf.needed)), int(major[1]) if major else None)
-        survey.min_driver = driver_for_cuda(survey.cuda_major or 0)
-        return survey
+        cuda_major = int(major[1]) if major else None
+        classic_abi = any(map(_TORCH_CXX_SYMBOL.match, unbound_imports(elf)))
+        return cls(
+            links_torch=classic_abi or any(map(_TORCH_LIBRARY.match, elf.needed)),
+            classic_abi=classic_abi,
+            cuda_major=cuda_major,
+            min_driver=driver_for_cuda(cuda_major or 0),
+        )
 
     def judge(self, data: mmap.mmap, fatbin: Fatbin, arch: ArchList) -> FatbinFindings:
         """Judges one of the library's fatbins, and adds it to the survey."""
