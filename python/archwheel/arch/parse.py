@@ -3,8 +3,9 @@
 import difflib
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
+from archwheel.arch.cards import Card, cards_named, cards_with_word
 from archwheel.arch.gpus import local_gpus
 from archwheel.arch.image import Image
 from archwheel.arch.sm import RENAMED, Sm, sm_table
@@ -27,6 +28,8 @@ _RETIRED = {
 _FIRST_TOOLKIT_WITH_FAMILIES = (12, 9)
 _FAT_WORDS = ("fat", "all", "allmajor", "common")
 _NATIVE_WORDS = ("native", "auto")
+_NO_GPU_WORDS = ("cpu", "cpuonly", "nogpu", "nocuda", "off")
+_ASK_THE_DRIVER = "nvidia-smi --query-gpu=compute_cap --format=csv"
 
 _NUMBER = r"(?P<number>[0-9]{1,2}\.[0-9]|[0-9]{1,3})(?P<suffix>[af]?)"
 _NUMERIC_TOKEN = re.compile(
@@ -42,6 +45,16 @@ class ArchList:
     images: tuple[Image, ...]  # as typed: cubins with their suffixes, then PTX
     fat: bool = False
     notes: tuple[str, ...] = ()  # each expansion, for the caller to print once
+    cards: tuple[Card, ...] = field(default=(), compare=False)  # those that were named
+
+    @property
+    def machines(self) -> dict[Sm, str]:
+        """For each target that was named by a card, that card; one tied to a CPU comes first."""
+        return {card.sm: card.name for card in sorted(self.cards, key=lambda each: bool(each.cpu))}
+
+    @property
+    def cpus(self) -> dict[Sm, str]:
+        return {card.sm: card.cpu for card in self.cards if card.cpu}
 
     @property
     def cubins(self) -> tuple[Image, ...]:
@@ -80,7 +93,12 @@ def parse_arch_list(
         cubins = {image._replace(ptx=False) for image in images}
         reader.notes.append(f"PTX alone names no GPU, so the list also gets {_join(cubins)}")
         images |= cubins
-    return arch_list_of(images, toolkit, reader.notes)
+    reader.notes += (
+        f"{image.reach}, so it serves no later GPU; add {image.sm}+PTX for those"
+        for image in sorted(images)
+        if image.ptx and image.suffix
+    )
+    return replace(arch_list_of(images, toolkit, reader.notes), cards=tuple(reader.cards))
 
 
 def arch_list_of(
@@ -130,11 +148,11 @@ def _family(image: Image, toolkit: Toolkit | None) -> list[Sm]:
     return [sm for sm in sm_table() if image.runs_on(sm) and _compiles(sm, toolkit)]
 
 
-def _named_sms() -> dict[str, list[Sm]]:
+def _generations() -> dict[str, list[Sm]]:
     names = {squeeze(name): list(map(Sm.from_number, each)) for name, each in _RETIRED.items()}
     for sm, info in sm_table().items():
-        for name in info.cards if info.jetson else (info.name, *info.cards):
-            names.setdefault(squeeze(name), []).append(sm)
+        if not info.jetson:
+            names.setdefault(squeeze(info.name), []).append(sm)
     return names
 
 
@@ -142,13 +160,14 @@ class _TokenReader:
     def __init__(self, toolkit: Toolkit | None) -> None:
         self.toolkit = toolkit
         self.notes: list[str] = []
+        self.cards: list[Card] = []
 
     def read(self, token: str) -> list[Image]:
         body = token.lower().removesuffix("+ptx")
         if match := _NUMERIC_TOKEN.fullmatch(body):
             images = [self._numeric(match)]
         else:
-            images = self._named(token, squeeze(body))
+            images = self._named(token, body)
         if body != token.lower() and not any(image.ptx for image in images):
             images.append(max(images)._replace(ptx=True))
         return images
@@ -164,7 +183,8 @@ class _TokenReader:
             sm, match["suffix"], "compute" in match.groups() or "virtual" in match.groups()
         )
 
-    def _named(self, token: str, name: str) -> list[Image]:
+    def _named(self, token: str, body: str) -> list[Image]:
+        name = squeeze(body)
         if name in _FAT_WORDS:
             sms = fat_sms(self.toolkit)
             self.notes.append(f"{token} is {_join(sms)}, and PTX for later GPUs")
@@ -172,15 +192,26 @@ class _TokenReader:
             return [*map(Image, sms), FAT_PTX]
         if name in _NATIVE_WORDS:
             return self._native(token)
-        members = _named_sms().get(name)
-        if members is None:
-            raise InputError(_suggestion(name))
+        members = _generations().get(name) or [self._card(body).sm]
         sms = [sm for sm in members if sm in sm_table() and _compiles(sm, self.toolkit)] or members
         for sm in sms:
             self._check_sm(sm)
         self.notes.append(f"{token} is {_join(sms)}")
         self._note_left_out(token, set(members) - set(sms))
         return list(map(Image, sms))
+
+    def _card(self, text: str) -> Card:
+        cards = cards_named(text) or cards_with_word(text)
+        if not cards:
+            raise InputError(_suggestion(squeeze(text)))
+        if len({card.sm for card in cards}) > 1:
+            one_each = {card.sm: card for card in cards}.values()
+            names = ", ".join(f"{card.name} ({card.sm})" for card in one_each)
+            raise InputError(f"that is part of several names, such as {names}; write one in full")
+        if not cards_named(text):
+            raise InputError(f"that is only part of a name, such as {cards[0].name}")
+        self.cards.append(cards[0])
+        return cards[0]
 
     def _native(self, token: str) -> list[Image]:
         found = local_gpus()
@@ -229,9 +260,15 @@ class _TokenReader:
 
 
 def _suggestion(name: str) -> str:
-    if number := re.match(rf"(?:sm|compute)?{_NUMBER}", name):
-        guesses = [number["number"] + number["suffix"]]
+    number = re.match(r"(?:sm|compute)?([0-9]{1,2}\.[0-9]|[0-9]{1,3}(?![0-9]))\.?([af]?)", name)
+    if name in _NO_GPU_WORDS:
+        return "names no GPU; for a build with no kernels, did you mean none?"
+    if number:
+        guesses = [number[1] + number[2]]
+    elif any(map(str.isdigit, name)):
+        # The nearest name would be another card, and of another generation as likely as not.
+        return f"not an SM or a known card; `{_ASK_THE_DRIVER}` prints a GPU's SM"
     else:
-        words = [*_FAT_WORDS, *_NATIVE_WORDS, *_named_sms()]
+        words = [*_FAT_WORDS, *_NATIVE_WORDS, *_generations()]
         guesses = difflib.get_close_matches(name, words, n=1, cutoff=0.75)
     return "not an SM, a generation or a card" + "".join(f"; did you mean {g}?" for g in guesses)

@@ -51,6 +51,7 @@ class SmInfo:
     fat: bool = False
     jetson: bool = False
     cpu: str | None = None
+    series: str = ""
 
     @property
     def shared_bytes(self) -> int:
