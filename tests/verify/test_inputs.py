@@ -63,7 +63,7 @@ def test_library_is_known_by_its_content_and_stored_wheels_are_read(theirs, tmp_
     files = {"toy/tool": theirs / "hopper.so", "toy/libcudart.so": "INPUT(libcudart.so.13)\n"}
     report = verify(write_wheel(tmp_path / WHEEL_NAME, files, zipfile.ZIP_STORED), "9.0")
     assert table(report.libraries) == {"toy/tool": "native"}
-    assert report.notes == ["toy/libcudart.so is not a 64-bit library, and was not read"]
+    assert report.notes[0] == "toy/libcudart.so is not a 64-bit library, and was not read"
 
 
 def test_local_gpus_and_their_driver_are_the_default(cli, theirs, fake_gpus):

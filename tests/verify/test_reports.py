@@ -29,6 +29,7 @@ def test_answer_comes_first_then_gaps_with_their_reasons(cli, their_wheel):
         r"Needs \w+, libcudart.so.13, glibc 2\.\d+ or later, driver 580 .*", lines[4]
     )
     assert re.match(r"Holds sm_86 \d+ kB, sm_90 ", lines[5])
+    assert re.match(r"Slicing would save \d+ kB for 9.0, \d+ kB for 12.1", lines[6])
     start = lines.index("Fails 9.0 12.1")
     assert lines[start + 1 : start + 4] == [
         "toy::specific missing missing toy::specific_kernel",

@@ -1,8 +1,12 @@
 """What a kernel's code does, as far as telling real work from a placeholder needs."""
 
+import re
 from enum import Enum
+from typing import NamedTuple
 
 DIAGNOSTIC_FUNCTIONS = frozenset({"vprintf", "__assertfail"})
+# CUB compiles this empty kernel into every unit, only to ask which image the driver chose.
+_PROBE = re.compile(r"3cub.*11EmptyKernelIvE")
 
 
 class Body(Enum):
@@ -22,6 +26,19 @@ class Body(Enum):
     @property
     def is_stub(self) -> bool:
         return self in (Body.CUT_SHORT, Body.EMPTY, Body.TRAP, Body.PRINTF, Body.GUTTED)
+
+
+class Habits(NamedTuple):
+    """Of a kernel that writes its results. They tell whether a part of it was compiled out."""
+
+    reads: bool = True
+    traps: bool = False
+    # With a message that blames the GPU, or an assertion that can only fail.
+    refuses: bool = False
+
+
+def is_probe(kernel: str) -> bool:
+    return "EmptyKernel" in kernel and bool(_PROBE.search(kernel[:1000]))
 
 
 def idle_body(*, watches: bool, prints: bool, traps: bool) -> Body:

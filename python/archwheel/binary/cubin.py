@@ -8,7 +8,7 @@ from struct import Struct
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
 from archwheel.binary import sass, sass_maxwell
-from archwheel.binary.body import Body
+from archwheel.binary.body import Body, Habits
 from archwheel.binary.buffer import Buffer, FormatError, take, unpack, unpack_table
 from archwheel.binary.elf import EM_CUDA, SHT_RELA, STT_FUNC, Elf, Section
 
@@ -73,6 +73,13 @@ class Cubin:
         if index not in self._bodies:
             self._bodies[index] = self._classify(index)
         return self._bodies[index]
+
+    def habits(self, kernel: str) -> Habits:
+        if self.sm.major < 7:
+            return Habits()
+        index = self._code_sections[kernel]
+        code = self._elf.contents(self._elf.section_at(index))
+        return sass.habits(code, self.sm, lambda: self._callees(index))
 
     def _classify(self, index: int) -> Body:
         code = self._elf.contents(self._elf.section_at(index))

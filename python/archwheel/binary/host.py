@@ -7,6 +7,9 @@ from archwheel.binary.elf import CPU_NAMES, STB_WEAK, Elf
 
 Version = tuple[int, ...]
 
+LOADS_KERNELS = re.compile(r"cuModuleLoad|cu(da)?LibraryLoad|nvrtcCompileProgram")
+# Constants past this size are tables and device code, not names.
+_LARGEST_TEXTS = 1 << 25
 _GLIBC = re.compile(r"GLIBC_(\d{1,4})\.(\d{1,4})")
 _PACKED_RELOCATIONS, _GLIBC_WITH_PACKED_RELOCATIONS = "GLIBC_ABI_DT_RELR", (2, 36)
 
@@ -28,6 +31,17 @@ def host_needs(elf: Elf) -> HostNeeds:
         cudart=next((name for name in elf.needed if name.startswith("libcudart")), None),
         glibc=max(glibc, default=None),
     )
+
+
+def makes_kernels(elf: Elf) -> bool:
+    """Whether it compiles kernels at run time, or loads some that are in no fatbin of its own."""
+    imports = (symbol.name for symbol in elf.dynamic_symbols if not symbol.defined)
+    if any(map(LOADS_KERNELS.match, imports)):
+        return True
+    texts = elf.section(".rodata")
+    if texts is None or texts.size > _LARGEST_TEXTS:
+        return False
+    return elf.data.find(b"libnvrtc.so", texts.offset, texts.offset + texts.size) >= 0
 
 
 def unbound_imports(elf: Elf) -> list[str]:

@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator, KeysView
+from functools import cached_property
 
-from archwheel.binary.body import DIAGNOSTIC_FUNCTIONS, Body, idle_body
+from archwheel.binary.body import DIAGNOSTIC_FUNCTIONS, Body, Habits, idle_body
 from archwheel.binary.buffer import FormatError
 
 _NAME = rb"[A-Za-z_$%][\w$]*"
@@ -29,6 +30,13 @@ _LABEL = re.compile(rb"(?<![\w$.:])([\w$]++):(?!:)")
 _BRANCH = re.compile(_INSTRUCTION_START + rb"bra(?:\.uni)?\s+([\w$]+)")
 _ENDS_THREAD = re.compile(_INSTRUCTION_START + rb"(?:trap|brkpt|ret|exit)\s*$")
 _TRAP_WORDS = (b"trap;", b"brkpt;", b"__assertfail")
+_READS_TEXTURE = re.compile(_INSTRUCTION_START + rb"(?:tex|tld4|suld)\.")
+_STRING_NAME = re.compile(rb"\$str[\w$]*")
+_STRING = re.compile(rb"(\$str[\w$]{0,40})\[\d{1,3}\] = \{([\d, ]{1,2000})\}")
+_NUMBER = re.compile(rb"\d{1,3}")
+_REFUSAL = re.compile(
+    rb"^(?:false|0)\0?$|\b(?:gpu|arch|architecture|sm_?\d+|compute capability)\b", re.IGNORECASE
+)
 # A guard against the wrong architecture stands at the start of its kernel.
 _OPENING_BYTES = 4096
 _MAX_CALL_DEPTH = 4
@@ -46,6 +54,7 @@ class Ptx:
         self._functions: dict[str, tuple[int, int]] = {}
         self._function_bodies: dict[str, Body] = {}
         self._prints = any(name == "vprintf" for _, name, _ in found)
+        self._asserts = any(name == "__assertfail" for _, name, _ in found)
         for (start, name, is_kernel), end in zip(found, ends, strict=False):
             opening = _BODY_OR_END.search(text, start, end)
             if opening and opening[0] == b"{":
@@ -57,6 +66,35 @@ class Ptx:
 
     def body(self, kernel: str) -> Body:
         return self._classify(*self._kernels[kernel], depth=0)
+
+    def habits(self, kernel: str) -> Habits:
+        text, (start, end) = self._text, self._kernels[kernel]
+        reads = text.find(b"ld.global", start, end) >= 0 or self._reads(text[start:end])
+        # Searching every kernel for a trap that has no message would double the time.
+        may_trap = self._prints or self._asserts or not reads
+        traps = may_trap and any(text.find(word, start, end) >= 0 for word in _TRAP_WORDS)
+        named = _STRING_NAME.findall(text, start, end) if traps else ()
+        return Habits(reads, traps, refuses=any(name in self._refusals for name in named))
+
+    def _reads(self, code: bytes) -> bool:
+        code = _COMMENT.sub(b"", code)
+        return (
+            any(
+                instruction != b"st" and _effect(instruction, modifiers) is not Body.EMPTY
+                for instruction, modifiers in set(_ACCESS.findall(code))
+            )
+            or not {name.decode() for name in _CALL.findall(code)} <= DIAGNOSTIC_FUNCTIONS
+            or bool(_READS_TEXTURE.search(code))
+        )
+
+    @cached_property
+    def _refusals(self) -> set[bytes]:
+        """The names of the strings that a guard against an older GPU would print."""
+        return {
+            name
+            for name, numbers in _STRING.findall(self._text, 0, min(self._kernels.values())[0])
+            if _REFUSAL.search(bytes(int(each) % 256 for each in _NUMBER.findall(numbers)))
+        }
 
     def _find(self, word: bytes, pattern: re.Pattern[bytes]) -> Iterator[tuple[int, str, bool]]:
         # `find` skips through the text many times faster than a pattern does.

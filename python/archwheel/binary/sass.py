@@ -7,11 +7,12 @@ and the next 4 its predicate. The numbers were read from nvdisasm's listings of 
 from collections.abc import Callable, Iterator, Set
 
 from archwheel.arch.sm import Sm
-from archwheel.binary.body import DIAGNOSTIC_FUNCTIONS, Body, idle_body
+from archwheel.binary.body import DIAGNOSTIC_FUNCTIONS, Body, Habits, idle_body
 
 INSTRUCTION_BYTES = 16
 
 _STG, _EXIT, _BPT, _NANOSLEEP = 0x186, 0x14D, 0x15C, 0x15D
+_LDG, _PLAIN_STORES = 0x181, frozenset({0x185, _STG})
 _CALL_ABSOLUTE, _CALL_RELATIVE, _BSSY, _BRA = 0x143, 0x144, 0x145, 0x147
 _CONTROL_FLOW = frozenset({0x118, *range(0x141, 0x160)})  # NOP; BSYNC to NANOSLEEP
 # All but NOP, BSYNC, BSSY, YIELD, WARPSYNC, LEPC and BMOV (2).
@@ -95,6 +96,18 @@ def classify(instructions: bytes, sm: Sm, callees: Callable[[], Set[str]]) -> Bo
         watches=bool(operations & _READS) or _NANOSLEEP in operations or _reads_clock(code),
         prints="vprintf" in called,
         traps=_BPT in operations or "__assertfail" in called,
+    )
+
+
+def habits(instructions: bytes, sm: Sm, callees: Callable[[], Set[str]]) -> Habits:
+    code = _Code(instructions, sm)
+    called = callees() if code.has(_CALL_ABSOLUTE) else set()
+    return Habits(
+        reads=code.has(_LDG)
+        or not called <= DIAGNOSTIC_FUNCTIONS
+        or not code.operations().isdisjoint(_READS | _WRITES - _PLAIN_STORES)
+        or _calls_through_pointer(code),
+        traps=code.has(_BPT) or "__assertfail" in called,
     )
 
 

@@ -1,24 +1,22 @@
 """Adds one input's rows and problems to the report, a distribution at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from pathlib import PurePosixPath
-from typing import TYPE_CHECKING
 
 from archwheel.arch.sm import Sm, sm_table
+from archwheel.verify.doubts import server_code_on_jetson, suspect_kernels, unseen_kernels
+from archwheel.verify.following import traced_ops
 from archwheel.verify.inputs import OWN_LIBRARY, Input
 from archwheel.verify.judge import library_row, op_row, reached_libraries
+from archwheel.verify.keep import is_nvidias
 from archwheel.verify.library import Library
+from archwheel.verify.loading import LoadReport, check_loading
 from archwheel.verify.manifest_check import differences
 from archwheel.verify.own import judge_own
 from archwheel.verify.results import DistributionRow, InputSummary, Problem, Report, Row
+from archwheel.verify.sources.distribution import Distribution
 from archwheel.verify.verdict import Verdict, worst_verdict
 from archwheel.verify.weigh import Part, weigh
-
-if TYPE_CHECKING:
-    from archwheel.binary.trace.results import LibraryTrace
 
 
 def assess(
@@ -30,82 +28,126 @@ def assess(
 ) -> None:
     """`cpus` has the CPU of each target that was named as a machine."""
     parts = _parts(found, libraries, targets)
-    problems = weigh(parts, targets, report.driver)
-    problems += _other_cpus(libraries, {sm: cpus[sm] for sm in targets if sm in cpus})
-    problems += (
-        Problem(
-            "manifest-mismatch",
-            f"{library.path} has no manifest beside it; build the wheel again",
-            library=library.path,
-        )
-        for library in libraries
-        if PurePosixPath(library.path).name == OWN_LIBRARY
-        and found.wheel_name
-        and library.path not in found.manifests
-    )
-    has_device_code = any(library.has_device_code for library in libraries)
-    if not found.manifests and not has_device_code:
-        message = f"{found.name} has no CUDA code; it may be a CPU build, or compile at run time"
-        problems.append(Problem("no-cuda-code", message))
+    libraries = [library for library in libraries if not library.is_dependency]
+    loading = check_loading(found, {each.path: each.linkage for each in libraries if each.linkage})
     is_judged = report.target_source != "none"
-    problems = [
-        replace(each, input=found.name)
-        for each in problems
-        if is_judged or not (each.status or each.verdict is Verdict.DOUBT)
-    ]
-    name, version = found.wheel_name.split("-")[:2] if found.wheel_name else (found.name, "")
-    report.distributions.append(
-        DistributionRow(
-            name, version, found.name, targets if is_judged else (), has_device_code, (*problems,)
+    owned: dict[Distribution, list[Library]] = {each: [] for each in found.distributions}
+    for library in libraries:
+        # Loose images count as one library, under a name that no distribution lists.
+        path = library.path if library.needs else found.loose_images[0].path
+        owned[found.distribution_of(path)].append(library)
+    for path in parts.keys() - {library.path for library in libraries}:
+        owned.setdefault(found.distribution_of(path), []).append(parts[path].library)
+
+    causes = {
+        owner: [
+            *_load_problems(loading, owner),
+            *_other_cpus(own, {sm: cpus[sm] for sm in targets if sm in cpus}),
+            *_device_problems(owner, own, parts, loading, targets, report.driver),
+        ]
+        for owner, own in owned.items()
+    }
+    if not found.manifests and not any(
+        each.has_device_code or each.makes_kernels for each in libraries
+    ):
+        message = f"{found.name} has no CUDA code; it may be a CPU build, or compile at run time"
+        next(iter(causes.values())).append(Problem("no-cuda-code", message))
+    problems: list[Problem] = []
+    for owner, every in causes.items():
+        kept = tuple(
+            replace(each, input=found.name)
+            for each in every
+            if is_judged or not (each.status or each.verdict is Verdict.DOUBT)
         )
-    )
+        has_code = any(each.has_device_code for each in owned[owner])
+        judged_on = targets if is_judged else ()
+        report.distributions.append(
+            DistributionRow(owner.name, owner.version, found.name, judged_on, has_code, kept)
+        )
+        problems += kept
     for problem in _merged(problems):
         (report.doubts if problem.verdict is Verdict.DOUBT else report.problems).append(problem)
 
     report.manifests += found.manifests.values()
-    report.ops += (op for part in parts for op in part.ops)
+    report.ops += (op for part in parts.values() for op in part.ops)
     report.libraries += (
-        part.row for part in parts if part.library.has_device_code or part.library.trace
+        part.row
+        for part in parts.values()
+        if part.library.needs or part.library.kernels or part.library.opaque_bytes
     )
     for library in libraries:
         report.kernels += _kernel_rows(library, found.name, targets)
         if library.path not in found.manifests:
             report.notes += (f"{library.path}: {error}" for error in library.unreadable[:3])
     report.inputs.append(needs := _summary(found, libraries, targets))
-    report.notes += found.notes
+    report.notes += found.notes + loading.notes
     if is_judged:
         report.notes += (note for note in _cpu_notes(needs, cpus) if note not in report.notes)
 
 
-def _parts(found: Input, libraries: list[Library], targets: tuple[Sm, ...]) -> list[Part]:
+def _parts(found: Input, libraries: list[Library], targets: tuple[Sm, ...]) -> dict[str, Part]:
     by_path = {library.path: library for library in libraries}
-    parts = []
+    parts = {}
     for path, manifest in found.manifests.items():
         library = by_path.get(path, Library(path))
         ops, own = judge_own(manifest, library, found.name, targets)
         own += differences(manifest, library, found.wheel_name)
         problems = [replace(problem, library=path) for problem in dict.fromkeys(own)]
-        parts.append(Part(library, library_row(library, found.name, targets, True), ops, problems))
+        parts[path] = Part(library, library_row(library, found.name, targets, True), ops, problems)
 
     others = [library for library in libraries if library.path not in found.manifests]
-    traces = _linked_traces(others)
-    reached = reached_libraries(traces)
+    traced = traced_ops(found, others)
+    reached = reached_libraries(traced)
     for library in others:
-        traced = traces[library.path].ops if library.path in traces else ()
-        ops = [op_row(op, library, by_path, found.name, targets) for op in traced]
-        if ops or library.has_device_code:
-            row = library_row(library, found.name, targets, library.path in reached)
-            parts.append(Part(library, row, ops))
+        path = library.path
+        ops = [op_row(op, library, by_path, found.name, targets) for op in traced.get(path, ())]
+        if ops or (library.has_device_code and not library.is_dependency):
+            parts[path] = Part(
+                library, library_row(library, found.name, targets, path in reached), ops
+            )
     return parts
 
 
-def _linked_traces(libraries: list[Library]) -> dict[str, LibraryTrace]:
-    traces = {library.path: library.trace for library in libraries if library.trace}
-    if not traces:
-        return {}
-    from archwheel.binary.trace import link_libraries
+def _load_problems(loading: LoadReport, owner: Distribution) -> Iterator[Problem]:
+    for fault in loading.faults:
+        if fault.distribution == owner:
+            yield Problem(
+                fault.code,
+                fault.message,
+                library=next(iter(fault.libraries), None),
+                verdict=Verdict.BROKEN if fault.fatal else Verdict.GAP,
+                covers=tuple(path for path in fault.libraries if path in loading.unloadable),
+            )
 
-    return dict(link_libraries(traces))
+
+def _device_problems(
+    owner: Distribution,
+    libraries: Sequence[Library],
+    parts: Mapping[str, Part],
+    loading: LoadReport,
+    targets: Sequence[Sm],
+    driver: int | None,
+) -> Iterator[Problem]:
+    used = [library for library in libraries if library.path not in loading.unused]
+    yield from weigh(
+        [parts[each.path] for each in used if each.path in parts],
+        targets,
+        driver,
+        loading.unloadable,
+    )
+    running = [
+        each for each in used if each.path not in loading.unloadable and not each.cuda_too_new
+    ]
+    yield from server_code_on_jetson(running, targets)
+    # A manifest says what was meant, so nothing is left to guess.
+    if all(parts[each.path].own_problems is None for each in running if each.path in parts):
+        yield from suspect_kernels(running, targets)
+        yield from unseen_kernels(owner, running)
+    for library in running if owner.wheel_name else ():
+        is_described = library.path in parts and parts[library.path].own_problems is not None
+        if library.path.endswith(f"/_native/{OWN_LIBRARY}") and not is_described:
+            message = f"{library.path} has no manifest beside it; build the wheel again"
+            yield Problem("manifest-mismatch", message, library=library.path)
 
 
 def _other_cpus(libraries: Sequence[Library], cpus: Mapping[Sm, str]) -> Iterator[Problem]:
@@ -144,12 +186,18 @@ def _kernel_rows(library: Library, origin: str, targets: tuple[Sm, ...]) -> Iter
 
 def _summary(found: Input, libraries: list[Library], targets: tuple[Sm, ...]) -> InputSummary:
     needs = [library.needs for library in libraries if library.needs]
+    sliced = [
+        each
+        for each in libraries
+        if not is_nvidias(found.distribution_of(each.path).name, each.path)
+    ]
     return InputSummary(
         name=found.name,
         targets=targets,
         cpus=tuple(sorted({each.cpu for each in needs})),
         cudart=tuple(sorted({each.cudart for each in needs if each.cudart})),
         glibc=max((each.glibc for each in needs if each.glibc), default=None),
+        slicing_saves={sm: sum(each.spare_bytes.get(sm, 0) for each in sliced) for sm in targets},
     )
 
 

@@ -4,9 +4,9 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from archwheel.arch.image import Image, choose_image
+from archwheel.arch.image import FIRST_CUDA_SHARED_WITH_TEGRA, Image, choose_image
 from archwheel.arch.sm import Sm
-from archwheel.binary.body import Body
+from archwheel.binary.body import Body, Habits
 from archwheel.binary.buffer import Buffer, FormatError
 from archwheel.binary.cubin import Cubin
 from archwheel.binary.fatbin import Entry, Fatbin
@@ -22,6 +22,8 @@ class Question(NamedTuple):
     driver: int | None = None
     # Also describe each kernel in every image, chosen or not, as our own wheels are checked.
     every_image: bool = False
+    # The library is for aarch64, so it may be tried on a Jetson.
+    on_arm: bool = False
 
 
 class Compiled(NamedTuple):
@@ -29,6 +31,7 @@ class Compiled(NamedTuple):
 
     body: Body
     static_shared_bytes: int = 0
+    habits: Habits = Habits()
 
 
 @dataclass
@@ -43,6 +46,10 @@ class FatbinFindings:
     min_driver: int = 0
     # The newest CUDA release that compiled one of its cubins.
     toolkit: tuple[int, int] | None = None
+    # Kernels that run, but seem to have lost a part to `#if __CUDA_ARCH__`, each with the sign.
+    suspects: dict[Sm, dict[str, str]] = field(default_factory=dict)
+    # The Jetsons that are judged on a cubin for servers, which is not promised to run there.
+    unpromised: tuple[Sm, ...] = ()
 
 
 @dataclass
@@ -55,6 +62,9 @@ class _Contents:
     toolkit: tuple[int, int] | None = None
     min_driver: int = 0
 
+    def odd_kernels(self) -> set[str]:
+        return {name for name, each in self.kernels.items() if each and each.habits != Habits()}
+
 
 def judge_fatbin(data: Buffer, fatbin: Fatbin, question: Question) -> FatbinFindings:
     entries: dict[Image, list[Entry]] = {}
@@ -62,20 +72,38 @@ def judge_fatbin(data: Buffer, fatbin: Fatbin, question: Question) -> FatbinFind
         if not entry.opaque:
             entries.setdefault(entry.image, []).append(entry)
     images = sorted(entries, key=lambda image: (image.ptx, image))
+    # Only a cubin says which CUDA built it, so those that a Jetson may take are read either way.
+    widest = [choose_image(images, sm, FIRST_CUDA_SHARED_WITH_TEGRA) for sm in question.targets]
     choices = [choose_image(images, sm) for sm in question.targets]
     contents: dict[Image, _Contents] = {}
+    odd: set[str] = set()
     for image in images:
-        examine = question.every_image or image in choices
+        examine = question.every_image or image in choices or image in widest
         # Each cubin is listed, since `#if` can leave a kernel out of some. PTX, which is slow to
         # list and made from the same source, only if no cubin has named the kernels.
         if examine or not image.ptx or all(each.error for each in contents.values()):
-            contents[image] = _read(data, entries[image], None if examine else ())
+            contents[image] = _read(data, entries[image], None if examine else odd)
+            odd |= contents[image].odd_kernels()
     _settle_watchers(data, entries.values(), contents)
 
-    findings = FatbinFindings(fatbin.relocatable, tuple(image is not None for image in choices))
-    findings.toolkit = max(
-        (each.toolkit for each in contents.values() if each.toolkit), default=None
+    toolkit = max((each.toolkit for each in contents.values() if each.toolkit), default=None)
+    promised = (
+        [choose_image(images, sm, toolkit) for sm in question.targets]
+        if widest != choices
+        else choices
     )
+    choices = [
+        image or (tried if question.on_arm else None)
+        for image, tried in zip(promised, widest, strict=True)
+    ]
+
+    findings = FatbinFindings(
+        fatbin.relocatable, tuple(image is not None for image in choices), toolkit=toolkit
+    )
+    for sm, image, sure in zip(question.targets, choices, promised, strict=True):
+        findings.unpromised += (sm,) if image != sure else ()
+        if image and odd and (suspects := _suspects(image, contents)):
+            findings.suspects[sm] = suspects
     for image, each in contents.items():
         if each.error:
             findings.unreadable.append(each.error)
@@ -104,7 +132,7 @@ def judge_fatbin(data: Buffer, fatbin: Fatbin, question: Question) -> FatbinFind
 def no_image_reason(images: Collection[Image], device: Sm) -> str:
     older = [image for image in images if image.sm <= device]
     nearest = max(older) if older else min(images)
-    return f"{nearest.reach} (built for {', '.join(map(str, images))})"
+    return f"{nearest.reach_for(device)} (built for {', '.join(map(str, images))})"
 
 
 def _read(data: Buffer, entries: Sequence[Entry], examine: Collection[str] | None) -> _Contents:
@@ -119,7 +147,9 @@ def _read(data: Buffer, entries: Sequence[Entry], examine: Collection[str] | Non
                 contents.kernels[name] = None
                 if examine is None or name in examine:
                     shared = cubin.static_shared_bytes(name) if cubin else 0
-                    contents.kernels[name] = Compiled(code.body(name), shared)
+                    body = code.body(name)
+                    habits = code.habits(name) if body is Body.WORKS else Habits()
+                    contents.kernels[name] = Compiled(body, shared, habits)
             contents.toolkit = cubin.toolkit if cubin else None
             floor = lowest_driver(entry, contents.toolkit)
         except FormatError as error:
@@ -153,6 +183,28 @@ def _settle_watchers(
         for name in writers:
             if (compiled := each.kernels.get(name)) and compiled.body is Body.WATCHES:
                 each.kernels[name] = compiled._replace(body=Body.CUT_SHORT)
+
+
+def _suspects(chosen: Image, contents: dict[Image, _Contents]) -> dict[str, str]:
+    """A bounds check traps in every image. A guard against older GPUs only in theirs."""
+    newer = [each for image, each in contents.items() if image.sm > chosen.sm and not image.ptx]
+    suspects = {}
+    for name, compiled in contents[chosen].kernels.items():
+        if compiled is None or (habits := compiled.habits) == Habits():
+            continue
+        later = (each.kernels.get(name) for each in newer)
+        others = [each.habits for each in later if each and each.body is Body.WORKS]
+        if habits.refuses:
+            suspects[name] = (
+                f"the {chosen} code can stop at a trap that blames the GPU, or at `assert(false)`"
+            )
+        elif habits.traps and not habits.reads and not any(each.traps for each in others):
+            suspects[name] = f"the {chosen} code can trap, and reads no input"
+        elif habits.traps and not all(each.traps for each in others):
+            suspects[name] = f"the {chosen} code can trap, and that for later GPUs cannot"
+        elif not habits.reads and any(each.reads for each in others):
+            suspects[name] = f"the {chosen} code reads no input, and that for later GPUs does"
+    return suspects
 
 
 def _verdicts(

@@ -9,10 +9,12 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from archwheel.arch.image import Image
+from archwheel.arch.sm import Sm
 from archwheel.binary.fatbin import Fatbin
 from archwheel.binary.host import HostNeeds
 from archwheel.verify.drivers import driver_for_cuda, too_old_message
 from archwheel.verify.kernels import Compiled, FatbinFindings, Judgements
+from archwheel.verify.loading import Linkage
 from archwheel.verify.status import Judgement, Status, best, worst
 
 if TYPE_CHECKING:
@@ -28,7 +30,14 @@ class Library:
     # None for loose cubins and fatbins, which count as one library.
     needs: HostNeeds | None = None
     unbound_imports: Sequence[str] = ()
+    linkage: Linkage | None = None
     trace: LibraryTrace | None = None
+    # It compiles kernels at run time, or loads some that are in no fatbin.
+    makes_kernels: bool = False
+    # Installed beside the input, and read only because an op calls it.
+    is_dependency: bool = False
+    # What a slice for each target would drop.
+    spare_bytes: dict[Sm, int] = field(default_factory=dict)
     image_bytes: Counter[Image] = field(default_factory=Counter)
     opaque_bytes: int = 0
     findings: list[FatbinFindings] = field(default_factory=list)
@@ -37,6 +46,11 @@ class Library:
     best_copies: dict[str, Judgements] = field(default_factory=dict)
     # Its CUDA major release, if the driver in question is too old for that.
     cuda_too_new: int | None = None
+
+    @property
+    def name(self) -> str:
+        """What other libraries need it by."""
+        return (self.linkage and self.linkage.soname) or self.path.rpartition("/")[2]
 
     @property
     def has_device_code(self) -> bool:
@@ -59,7 +73,8 @@ class Library:
         if named := _CUDART_MAJOR.search(self.needs.cudart or ""):
             return int(named[1])
         majors = Counter(each.toolkit[0] for each in self.findings if each.toolkit)
-        return max(sorted(majors), key=majors.__getitem__, default=None)
+        # cuFFT keeps most of its cubins from older releases. A stray newer one proves nothing.
+        return max((each for each in majors if majors[each] * 10 >= majors.total()), default=None)
 
     def copies(self, kernel: str) -> list[dict[Image, Compiled]]:
         """The kernel in each fatbin that has it. Known only if every image was asked for."""

@@ -45,6 +45,8 @@ class Row:
     library: str
     input: str
     verdicts: Mapping[Sm, Judgement]
+    # The problem's code, where there is one that says more than the status.
+    codes: Mapping[Sm, str] = field(default_factory=dict, kw_only=True)
 
     @property
     def status(self) -> dict[Sm, Status]:
@@ -81,6 +83,8 @@ class InputSummary:
     cpus: tuple[str, ...]
     cudart: tuple[str, ...]
     glibc: Version | None
+    # The unpacked bytes that a slice for each target would drop.
+    slicing_saves: Mapping[Sm, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

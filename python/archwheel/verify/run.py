@@ -7,7 +7,7 @@ from archwheel.arch.gpus import local_gpus
 from archwheel.arch.sm import Sm, sm_table
 from archwheel.errors import GapError, InputError
 from archwheel.verify.assess import assess
-from archwheel.verify.inputs import Input, find_inputs
+from archwheel.verify.inputs import Input, Selection, opened_inputs
 from archwheel.verify.kernels import Question
 from archwheel.verify.report.text import render_text
 from archwheel.verify.results import Report
@@ -29,6 +29,7 @@ def verify_paths(
     fail_on: Verdict | str = Verdict.GAP,
     machines: Mapping[Sm, str] | None = None,
     cpus: Mapping[Sm, str] | None = None,
+    selection: Selection | None = None,
 ) -> Report:
     """Judges wheels, libraries, folders and installed distributions, and runs none of their code.
 
@@ -39,16 +40,19 @@ def verify_paths(
     if fail_on not in FAIL_LEVELS:
         raise InputError(f"cannot fail on {fail_on!r}; choose from {', '.join(FAIL_LEVELS)}")
     earlier = None if baseline is None else Baseline(Path(baseline))
-    inputs = find_inputs([paths] if isinstance(paths, str | Path) else paths)
-    report = _choose_targets(inputs, targets, driver)
-    report.ops_traced, report.fail_on = ops, Verdict(fail_on)
-    questions = [
-        (found, Question((not targets and _own_targets([found])) or report.targets, report.driver))
-        for found in inputs
-    ]
-    scanned = scan(questions, ops=ops, jobs=jobs, progress=progress)
-    for (found, question), libraries in zip(questions, scanned, strict=True):
-        assess(report, found, libraries, question.targets, cpus or {})
+    with opened_inputs([paths] if isinstance(paths, str | Path) else paths, selection) as inputs:
+        report = _choose_targets(inputs, targets, driver)
+        report.ops_traced, report.fail_on = ops, Verdict(fail_on)
+        questions = [
+            (
+                found,
+                Question((not targets and _own_targets([found])) or report.targets, report.driver),
+            )
+            for found in inputs
+        ]
+        scanned = scan(questions, ops=ops, jobs=jobs, progress=progress)
+        for (found, question), libraries in zip(questions, scanned, strict=True):
+            assess(report, found, libraries, question.targets, cpus or {})
     report.cards = _usual_cards(report) | dict(machines or {})
     if report.manifests and not ops:
         report.notes.append("with --no-ops, the manifest's ops are not checked against the code")

@@ -6,20 +6,25 @@ import mmap
 import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, TypeVar
 
+from archwheel.arch.sm import Sm
 from archwheel.binary import limits
 from archwheel.binary.buffer import Buffer, FormatError
 from archwheel.binary.elf import Elf
 from archwheel.binary.fatbin import Fatbin, fatbins_of_file, find_fatbins
-from archwheel.binary.host import HostNeeds, host_needs, unbound_imports
+from archwheel.binary.host import HostNeeds, host_needs, makes_kernels, unbound_imports
+from archwheel.verify.following import worth_following
 from archwheel.verify.inputs import Input, Member, reading
+from archwheel.verify.judge import shared_limit
+from archwheel.verify.keep import is_nvidias, saved_bytes
 from archwheel.verify.kernels import FatbinFindings, Question, judge_fatbin
 from archwheel.verify.library import Library
+from archwheel.verify.loading import Linkage, read_linkage
 from archwheel.verify.workers import Workers
 
 if TYPE_CHECKING:
@@ -41,6 +46,9 @@ class _Opened:
     needs: HostNeeds
     unbound_imports: list[str]
     fatbins: list[Fatbin]
+    linkage: Linkage | None = None
+    makes_kernels: bool = False
+    spare_bytes: dict[Sm, int] = field(default_factory=dict)
 
 
 def scan(
@@ -56,9 +64,10 @@ def scan(
         scanner = _Scanner(workers, Path(scratch), ops, total, progress)
         scanned = [scanner.plan(found, question) for found, question in questions]
         scanner.run()
-    for (_, question), libraries in zip(questions, scanned, strict=True):
-        for library in libraries:
-            library.add_up(question.driver)
+        for (found, question), libraries in zip(questions, scanned, strict=True):
+            if found.loose_images:
+                libraries[-1].add_up(question.driver)
+            scanner.follow(found, question, libraries)
     return scanned
 
 
@@ -75,7 +84,7 @@ class _Scanner:
         libraries = [Library(member.path) for member in found.libraries]
         for library, member in zip(libraries, found.libraries, strict=True):
             asked = question._replace(every_image=member.path in found.manifests)
-            start = partial(self._start_library, found.name, member, library, asked)
+            start = partial(self._start_library, found.name, member, library, asked, False)
             self._starts.append((member.size, start))
         if found.loose_images:
             libraries.append(loose := Library(_loose_name(found.loose_images)))
@@ -92,50 +101,73 @@ class _Scanner:
             start()
         self._workers.wait_for_all()
 
+    def follow(self, found: Input, question: Question, libraries: list[Library]) -> None:
+        """Traces the libraries that ops call, and adds those of them that are dependencies."""
+        while members := worth_following(found, libraries):
+            by_path = {library.path: library for library in libraries}
+            for member in members:
+                if (library := by_path.get(member.path)) is None:
+                    libraries.append(library := Library(member.path, is_dependency=True))
+                self._workers.wait_for_room()
+                self._start_library(found.name, member, library, question, True)
+            self._workers.wait_for_all()
+
     def _advance(self, share: float, path: str) -> None:
         self._done += share
         if self._progress:
             self._progress(min(self._done / self._total, 1.0), path)
 
     def _start_library(
-        self, origin: str, member: Member, library: Library, question: Question
+        self, origin: str, member: Member, library: Library, question: Question, is_called: bool
     ) -> None:
+        """Its host code is traced last, when it is known which of its kernels are dead."""
         scratch = next(self._scratch_files)
-        half = member.size / 2
-        tasks_left = 0
+        third = 0 if is_called else member.size / 3
+        batches_left = 0
 
-        def finished(share: float) -> None:
-            nonlocal tasks_left
-            tasks_left -= 1
-            if tasks_left == 0:
-                scratch.unlink(missing_ok=True)
-            self._advance(share, member.path)
-
-        def traced(share: float, trace: LibraryTrace) -> None:
+        def finished(trace: LibraryTrace | None) -> None:
             library.trace = trace
-            finished(share)
+            scratch.unlink(missing_ok=True)
+            self._advance(third, member.path)
 
-        def judged(share: float, findings: list[FatbinFindings]) -> None:
+        def trace(file: Path) -> None:
+            if self._ops and not is_nvidias(None, member.path):
+                devices = _devices(library, question.targets)
+                self._workers.submit(
+                    partial(_trace, origin, member, file, devices, is_called), finished
+                )
+            else:
+                finished(None)
+
+        def judged(file: Path, share: float, findings: list[FatbinFindings]) -> None:
+            nonlocal batches_left
             library.findings += findings
-            finished(share)
+            self._advance(share, member.path)
+            if (batches_left := batches_left - 1) == 0:
+                library.add_up(question.driver)
+                trace(file)
 
         def opened(result: _Opened) -> None:
-            nonlocal tasks_left
+            nonlocal batches_left
+            self._advance(third, member.path)
             library.needs, library.unbound_imports = result.needs, result.unbound_imports
+            library.linkage, library.makes_kernels = result.linkage, result.makes_kernels
+            library.spare_bytes = result.spare_bytes
             library.count_bytes(result.fatbins)
+            asked = question._replace(on_arm=result.needs.cpu == "aarch64")
             batches = list(_batches(result.fatbins, lambda fatbin: fatbin.unpacked_size))
-            tasks = len(batches) + self._ops
-            share, tasks_left = half / max(tasks, 1), tasks + 1
-            if self._ops:
-                tracing = partial(_trace, origin, member, result.file)
-                self._workers.submit(tracing, partial(traced, share))
+            batches_left = len(batches) or 1
+            then = partial(judged, result.file, third / batches_left)
             for batch in batches:
-                judging = partial(_judge, result.file, batch, question)
-                self._workers.submit(judging, partial(judged, share))
-            finished(half if tasks else 2 * half)
+                self._workers.submit(partial(_judge, result.file, batch, asked), then)
+            if not batches:
+                then([])
 
         self._advance(0, member.path)
-        self._workers.submit(partial(_open, origin, member, scratch, question), opened)
+        if library.needs:
+            self._workers.submit(partial(_unpack, origin, member, scratch), trace)
+        else:
+            self._workers.submit(partial(_open, origin, member, scratch, question), opened)
 
     def _start_loose(
         self, origin: str, members: list[Member], library: Library, question: Question
@@ -176,12 +208,34 @@ def _mapped(file: Path) -> Buffer:
             raise FormatError("it is empty") from error
 
 
+def _devices(library: Library, targets: Sequence[Sm]) -> list[tuple[frozenset[str], int | None]]:
+    return [
+        (
+            frozenset(
+                name for name, row in library.best_copies.items() if row[column].status.is_dead
+            ),
+            shared_limit(sm),
+        )
+        for column, sm in enumerate(targets)
+    ]
+
+
+def _unpack(origin: str, member: Member, scratch: Path) -> Path:
+    with reading(origin, member):
+        return member.on_disk(scratch)
+
+
 def _open(origin: str, member: Member, scratch: Path, question: Question) -> _Opened:
     with reading(origin, member):
         file = member.on_disk(scratch)
         elf = Elf(_mapped(file))
         imports = unbound_imports(elf) if question.every_image else []
-        return _Opened(file, host_needs(elf), imports, find_fatbins(elf))
+        fatbins = find_fatbins(elf)
+        opened = _Opened(file, host_needs(elf), imports, fatbins, read_linkage(elf))
+        if is_nvidias(None, member.path):
+            return opened
+        spare = {sm: saved_bytes(fatbins, [sm]) for sm in question.targets}
+        return replace(opened, makes_kernels=makes_kernels(elf), spare_bytes=spare)
 
 
 def _judge(file: Path, fatbins: list[Fatbin], question: Question) -> list[FatbinFindings]:
@@ -189,12 +243,19 @@ def _judge(file: Path, fatbins: list[Fatbin], question: Question) -> list[Fatbin
     return [judge_fatbin(data, fatbin, question) for fatbin in fatbins]
 
 
-def _trace(origin: str, member: Member, file: Path) -> LibraryTrace:
+def _trace(
+    origin: str,
+    member: Member,
+    file: Path,
+    gpus: list[tuple[frozenset[str], int | None]],
+    is_called: bool,
+) -> LibraryTrace | None:
     # The disassemblers take longer to import than a small wheel takes to read without them.
-    from archwheel.binary.trace import trace_library
+    from archwheel.binary.trace import Device, is_worth_tracing, trace_library
 
     with reading(origin, member):
-        return trace_library(Elf(_mapped(file)))
+        elf, devices = Elf(_mapped(file)), [Device(*each) for each in gpus]
+        return trace_library(elf, devices) if is_called or is_worth_tracing(elf, devices) else None
 
 
 def _judge_loose(

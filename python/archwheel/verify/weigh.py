@@ -1,6 +1,6 @@
 """From the statuses of a distribution's ops and libraries to its problems and their verdicts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -27,9 +27,13 @@ class Part(NamedTuple):
     own_problems: Sequence[Problem] | None = None
 
 
-def weigh(parts: Sequence[Part], targets: Sequence[Sm], driver: int | None) -> list[Problem]:
+def weigh(
+    parts: Sequence[Part], targets: Sequence[Sm], driver: int | None, unloadable: Set[str]
+) -> list[Problem]:
+    """The `unloadable` libraries have their problem already, and get no other."""
     main = _main_code(parts)
     dead = {sm for sm in targets if main and all(_is_dead(part.row, sm) for part in main)}
+    parts = [part for part in parts if part.row.path not in unloadable]
     usable = {build_key(part.row.path) for part in parts if not part.library.cuda_too_new}
     problems = [
         Problem(

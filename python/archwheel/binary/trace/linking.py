@@ -3,11 +3,18 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import filterfalse
 from os.path import commonpath
 
+from archwheel.binary.host import LOADS_KERNELS
 from archwheel.binary.trace import symbols
 from archwheel.binary.trace.reach import reachable
 from archwheel.binary.trace.results import LibraryTrace, Routes, TracedOp
+
+_COMPILES = "it compiles or loads kernels at run time"
+_LAUNCHES_COMPILED = "it launches kernels that are compiled or loaded at run time"
+_NOT_READ = "in a library that was not read"
+_MADE_AT_RUN_TIME = (_COMPILES, _LAUNCHES_COMPILED)
 
 
 def link_libraries(traces: Mapping[str, LibraryTrace]) -> dict[str, LibraryTrace]:
@@ -53,17 +60,35 @@ class _Linker:
 
     def follow(self, home: str, name: str) -> TracedOp:
         reach = self._walk(home, name, through_outlines=False)
-        problem = reach.doubt
+        problem, outside = reach.doubt, reach.outside
         if reach.outlines and not reach.kernels and not problem:
             # An outline can show that there is no way to a kernel, but not which way is taken.
             widest = self._walk(home, name, through_outlines=True)
+            outside = widest.outside
             if widest.kernels or widest.doubt:
                 library = min(reach.outlines)
                 problem = f"it calls {library}, which may launch kernels and is too large to follow"
+        unread = frozenset(filterfalse(symbols.is_system_symbol, outside))
         if problem:
-            return TracedOp(name, untraced=problem)
+            return TracedOp(
+                name,
+                untraced=problem,
+                compiles_kernels=problem in _MADE_AT_RUN_TIME,
+                only_calls_out=problem.endswith(_NOT_READ),
+                unread=unread,
+            )
         kernels = {path: frozenset(names) for path, names in reach.kernels.items()}
-        return TracedOp(name, kernels.pop(home, frozenset()), kernels)
+        blocked = self._libraries[home].blocked
+        return TracedOp(
+            name,
+            kernels.pop(home, frozenset()),
+            kernels,
+            unread=unread,
+            only_throws=all(
+                name in self._libraries[at].throwing for at in self._implementers[name]
+            ),
+            blocked_on=frozenset(device for device, ops in enumerate(blocked) if name in ops),
+        )
 
     def _walk(self, home: str, name: str, through_outlines: bool) -> _Reach:
         reach = _Reach()
@@ -117,16 +142,16 @@ class _Linker:
 
 def _doubt(outside: set[str], has_kernels: bool) -> str | None:
     """Why the kernels that were found may not be the ones that the op runs."""
-    if any(map(symbols.LOADS_KERNELS.match, outside)):
-        return "it compiles or loads kernels at run time"
+    if any(map(LOADS_KERNELS.match, outside)):
+        return _COMPILES
     if has_kernels:
         return None
     if any(map(symbols.DRIVER_LAUNCH.match, outside)):
-        return "it launches kernels that are compiled or loaded at run time"
+        return _LAUNCHES_COMPILED
     if any(map(symbols.RUNTIME_LAUNCH.match, outside)):
         return "it launches a kernel that is chosen at run time"
     if any(map(symbols.FINDS_FUNCTION.match, outside)):
         return "it calls a function that it looks up at run time"
     if missing := sorted(name for name in outside if not symbols.is_system_symbol(name)):
-        return f"it calls {missing[0]} in a library that was not read"
+        return f"it calls {missing[0]} {_NOT_READ}"
     return None

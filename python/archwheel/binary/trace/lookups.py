@@ -23,6 +23,8 @@ class Lookups:
         self._functions = {at: name for at, name in texts if symbols.is_platform_symbol(name)}
         finds_ops = any(map(symbols.FINDS_OP.match, imports.values()))
         self.op_names = layout.find_texts(_OP_NAME_END) if finds_ops else {}
+        # The functions of a linked-in CUDA runtime. `as_imports` finds them.
+        self.runtime: Set[int] = frozenset()
         self.texts = [*self._functions, *self.op_names]
 
     def as_imports(self, graph: Graph, stubs: Set[int]) -> dict[int, str]:
@@ -39,7 +41,8 @@ class Lookups:
         marks = [at for at, name in self._functions.items() if name == _RUNTIME_MARK]
         loaders = {node for mark in marks for node in graph.sources.get(mark, ())}
         called = {node for stub in stubs for node in graph.edges.get(stub, ())}
-        launches = called & graph.leading_to(loaders) - stubs
+        self.runtime = graph.leading_to(loaders) - graph.leading_to(stubs)
+        launches = called & self.runtime
         if dlsym:
             graph.remove_edges(explained | reachable(graph.edges, launches), dlsym)
         graph.remove_edges(loaders)

@@ -31,6 +31,8 @@ _OP_NAME = re.compile(r"\s*(?:(\w+)::)?(\w+(?:\.\w+)?)\s*(?:\(|$)")
 # c10::DispatchKey::Meta is 65 in torch 2.11, and moves by one or two between releases. The keys
 # around it belong to back ends that are not CUDA either.
 _CLASSIC_META_KEYS = range(60, 67)
+# CPU, which CUDA follows.
+_CLASSIC_CPU_KEYS = range(45, 53)
 # torch::CppFunction: an optional dispatch key, a functor, and three ways to call the functor.
 _FUNCTOR, _ENTRY_POINTS, _FUNCTION_BYTES = 8, (16, 24, 32), 40
 # A functor's own fields come after its vtable and reference counts.
@@ -44,9 +46,16 @@ _SCHEMA_BYTES, _OLD_ABI_SCHEMA_BYTES = 120, 72
 class Implementation:
     # Addresses of code, of imports or of data that holds such addresses.
     roots: set[int] = field(default_factory=set)
-    # Every implementation is for the Meta key, which only works out shapes.
-    shapes_only: bool = True
     problem: str | None = None
+    # The roots by dispatch key: its name in the stable ABI, its number in the classic one.
+    # Meta, which only works out shapes, is left out.
+    by_key: dict[Value | str, set[int]] = field(default_factory=dict)
+
+    @property
+    def for_cuda(self) -> list[set[int]]:
+        """The implementation for CUDA tensors, or all of them if it cannot be told."""
+        keys = ["CUDA", *(key + 1 for key in _CLASSIC_CPU_KEYS if key in self.by_key)]
+        return [self.by_key[key] for key in keys if key in self.by_key] or [*self.by_key.values()]
 
 
 @dataclass
@@ -59,7 +68,7 @@ class Registrations:
 
 class _Library(NamedTuple):
     namespace: str | None
-    shapes_only: bool = False
+    key: Value | str = None
 
 
 def find_registrations(graph: Graph, memory: Memory, also: Collection[int]) -> Registrations:
@@ -154,15 +163,14 @@ class _Torch:
         return call.result_address
 
     def _open_stable(self, call: CallSite) -> Value:
-        return self._open_handle(call, call.arguments[3], shapes_only=False)
+        return self._open_handle(call, call.arguments[3], None)
 
     def _open_stable_impl(self, call: CallSite) -> Value:
-        key = self._memory.text(call.arguments[1])
-        return self._open_handle(call, call.arguments[4], shapes_only=key == "Meta")
+        return self._open_handle(call, call.arguments[4], self._memory.text(call.arguments[1]))
 
-    def _open_handle(self, call: CallSite, out: Value, shapes_only: bool) -> Value:
+    def _open_handle(self, call: CallSite, out: Value, key: str | None) -> Value:
         handle = self._memory.allocate(0)
-        self._libraries[handle] = _Library(self._memory.text(call.arguments[0]), shapes_only)
+        self._libraries[handle] = _Library(self._memory.text(call.arguments[0]), key)
         self._memory.store(out, handle)
         return 0
 
@@ -178,9 +186,7 @@ class _Torch:
     def _open_classic(self, call: CallSite) -> Value:
         library, _, namespace, key = call.arguments[:4]
         text = self._memory.text(self._memory.load(namespace))
-        self._libraries[library] = _Library(
-            text, _is_meta(key and key & 0xFFFF, key and key >> 16 & 1)
-        )
+        self._libraries[library] = _Library(text, key & 0xFFFF if key and key >> 16 & 1 else None)
         return None
 
     def _parse_schema(self, call: CallSite) -> Value:
@@ -216,10 +222,10 @@ class _Torch:
             self._implement(call, name, [None])
             return
         memory = self._memory
-        key = memory.load(function, 2)
+        key = memory.load(function, 2) if memory.load(function + 2, 1) else None
         entry_points = [memory.load(function + offset) for offset in _ENTRY_POINTS]
         roots = [*entry_points, *self._functor_fields(memory.load(function + _FUNCTOR))]
-        self._implement(call, name, roots, _is_meta(key, memory.load(function + 2, 1)))
+        self._implement(call, name, roots, key)
         # The next op is built in the same place, and must not inherit anything from this one.
         memory.erase(function, _FUNCTION_BYTES)
 
@@ -259,7 +265,7 @@ class _Torch:
         self._note(call, f"defined {schema}" if schema else None)
 
     def _implement(
-        self, call: CallSite, text: str | None, roots: list[Value], shapes_only: bool = False
+        self, call: CallSite, text: str | None, roots: list[Value], key: Value | str = None
     ) -> None:
         name = self._qualified(call, text)
         self._note(call, f"implemented {name}")
@@ -269,13 +275,10 @@ class _Torch:
         layout = self._graph.layout
         library = self._libraries.get(call.arguments[0], _Library(None))
         found = self.found.implementations.setdefault(name, Implementation())
-        found.shapes_only &= shapes_only or library.shapes_only
+        key = key or library.key
+        if key != "Meta" and key not in _CLASSIC_META_KEYS:
+            found.by_key.setdefault(key, set()).update(root for root in roots if root)
         found.roots.update(root for root in roots if root)
         code = [root for root in found.roots if root in layout.imports or holds(layout.code, root)]
         if None in roots or not code:
             found.problem = "the function that implements it is only known at run time"
-
-
-def _is_meta(key: Value, is_set: Value) -> bool:
-    """The two fields of a std::optional<c10::DispatchKey>."""
-    return bool(is_set) and key in _CLASSIC_META_KEYS

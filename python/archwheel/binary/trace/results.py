@@ -5,6 +5,19 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
+class Device:
+    """A GPU, as far as host code is concerned."""
+
+    # The library's kernels that cannot run on it.
+    dead: frozenset[str] = frozenset()
+    shared_bytes: int | None = None
+
+    def refuses(self, requests: Mapping[str, int]) -> set[str]:
+        """The kernels that ask for more shared memory than it has."""
+        return {name for name, size in requests.items() if size > (self.shared_bytes or size)}
+
+
+@dataclass(frozen=True)
 class TracedOp:
     """A torch op with a compiled implementation, and the kernels that its code can reach."""
 
@@ -15,6 +28,15 @@ class TracedOp:
     foreign_kernels: Mapping[str, frozenset[str]] = field(default_factory=dict)
     # Why the op's kernels are unknown. None means that they are established, even if there is none.
     untraced: str | None = None
+    # It is untraced because its kernels do not exist before it runs.
+    compiles_kernels: bool = False
+    # It is untraced for nothing but `unread`.
+    only_calls_out: bool = False
+    # The functions that it calls in libraries that were not read.
+    unread: frozenset[str] = frozenset()
+    only_throws: bool = False
+    # The devices, by position, on which it launches a dead kernel whenever it launches any.
+    blocked_on: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -47,6 +69,9 @@ class Routes:
     needed: Sequence[str] = ()
     # The code was not read, so every export is taken to lead to every import.
     is_outline: bool = False
+    throwing: Set[str] = frozenset()
+    # For each device, the ops that are blocked on it.
+    blocked: Sequence[Set[str]] = ()
 
 
 @dataclass(frozen=True)
@@ -59,4 +84,6 @@ class LibraryTrace:
     launches: Mapping[str, int] = field(default_factory=dict)
     # Every kernel that the host code registers with the CUDA runtime.
     kernels: frozenset[str] = frozenset()
+    # Constant requests for dynamic shared memory that are too much for one of the devices.
+    shared_requests: Mapping[str, int] = field(default_factory=dict)
     routes: Routes = field(default_factory=Routes, repr=False)

@@ -2,6 +2,8 @@
 
 import re
 
+from archwheel.binary.host import LOADS_KERNELS
+
 # The C and C++ runtimes, Python, torch and NVIDIA's libraries. Their kernels are not the wheel's.
 _PLATFORM_SYMBOL = re.compile(
     r"""_?Py | __cuda | _ITM_ | __gmon_start__ | _Jv_ | GOMP_ | omp_ | __kmpc_ | aoti_torch_
@@ -36,7 +38,6 @@ _SYSTEM_LIBRARY = re.compile(
 RUNTIME_LAUNCH = re.compile(r"(__)?cudaLaunch(Cooperative)?Kernel|cudaGraphAddKernelNode")
 # Launches any kernel, also one that is compiled or loaded at run time.
 DRIVER_LAUNCH = re.compile(r"cuLaunch(Cooperative)?Kernel")
-LOADS_KERNELS = re.compile(r"cuModuleLoad|cu(da)?LibraryLoad|nvrtcCompileProgram")
 FINDS_FUNCTION = re.compile(r"dlv?sym$")
 # Finds another op by its name.
 FINDS_OP = re.compile(r"_ZN3c1010Dispatcher\d+find(Schema|Op)|(aoti_)?torch_call_dispatcher")

@@ -25,7 +25,7 @@ _BROKEN_BY = {
 }
 _DOUBTED_FOR = {
     "compiled-at-run-time": "kernels that it compiles at run time were not seen",
-    "may-trap": "a kernel may stop at a trap in {}",
+    "guarded-code": "part of a kernel may be compiled out in {}",
     "not-built-for-jetson": "it is not built for Jetson",
     "uneven-builds": "only some of its CUDA builds have code",
 }

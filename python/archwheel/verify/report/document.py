@@ -76,6 +76,7 @@ def _input(summary: InputSummary) -> dict[str, Any]:
         "cpus": summary.cpus,
         "cudart": summary.cudart,
         "glibc": dotted(summary.glibc) if summary.glibc else None,
+        "slicing_saves": {str(sm): size for sm, size in summary.slicing_saves.items()},
     }
 
 

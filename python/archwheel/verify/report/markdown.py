@@ -44,6 +44,8 @@ def _section(section: Section) -> Iterator[str]:
         yield f"- Needs {_code(section.needs)}"
     if section.sizes:
         yield f"- Holds {', '.join(section.sizes)}"
+    if section.savings:
+        yield f"- {section.savings}"
     yield from (f"- **{each.code}**: {_code(each.message)}" for each in section.problems)
     yield ""
     targets = section.summary.targets

@@ -19,9 +19,11 @@ _FAILURES = {
     (Status.UNKNOWN,): "cannot be judged",
     (Status.PARTIAL,): "only partial",
 }
+UNPROVEN = "Unproven"
 _HEADINGS = (
-    "Fails", "Gaps waived", "Has gaps", "Unproven", "Builds not needed", "Runs, with limits", "Runs"
+    "Fails", "Gaps waived", "Has gaps", UNPROVEN, "Builds not needed", "Runs, with limits", "Runs"
 )  # fmt: skip
+_MOST_SAVINGS = 4
 NO_VERDICT_ADVICE = "Name your GPUs to get a verdict with reasons, as in --arch 8.6"
 
 
@@ -95,6 +97,16 @@ class Section:
     def sizes(self) -> list[str]:
         return [f"{image} {size_text(size)}" for image, size in self.image_bytes.items()]
 
+    @property
+    def savings(self) -> str:
+        """What slicing would save, if that is worth a line."""
+        total = sum(self.image_bytes.values())
+        saves = {sm: size for sm, size in self.summary.slicing_saves.items() if size * 20 > total}
+        sizes = [f"{size_text(size)} for {sm}" for sm, size in saves.items()]
+        if len(sizes) > _MOST_SAVINGS:
+            sizes = [f"{size_text(min(saves.values()))} or more for one GPU"]
+        return f"Slicing would save {joined(sizes)}, unpacked (archwheel slice)" if saves else ""
+
 
 def sections(report: Report) -> Iterator[Section]:
     failing = {_subject(each) for each in report.problems if each.status}
@@ -127,7 +139,7 @@ def sections(report: Report) -> Iterator[Section]:
             elif lowest.is_gap and report.target_source == "none":
                 heading = "Has gaps"
             elif key in doubted:
-                heading = "Unproven"
+                heading = UNPROVEN
             elif lowest.is_gap:
                 heading = "Builds not needed"
             else:
@@ -223,5 +235,5 @@ def _order(line: Line) -> tuple[object, ...]:
     ranks = [status.rank for status in line.statuses]
     # What is known to be broken comes before what could not be read.
     lowest = Status.STUB.rank + 0.5 if line.lowest is Status.UNKNOWN else min(ranks)
-    reasons = line.reasons if line.fails else ()
+    reasons = line.reasons if line.fails or line.heading == UNPROVEN else ()
     return _HEADINGS.index(line.heading), lowest, ranks, reasons, line.label

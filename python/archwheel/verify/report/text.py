@@ -26,7 +26,7 @@ _SHORT = {
 _CELL, _SHORT_CELL, _USUAL_LABEL, _KERNEL_WIDTH = 9, 5, 44, 40
 # Up to this many lines are always listed one by one.
 _FEW = 12
-_MOST_PROBLEMS = 20
+_MOST_ALIKE, _MOST_PROBLEMS = 3, 20
 
 
 def render_text(
@@ -90,6 +90,7 @@ class _Page:
             # Lines break between the sizes, never inside one.
             unbroken = ", ".join(size.replace(" ", "~") for size in section.sizes)
             yield from (line.replace("~", " ") for line in self.wrapped(f"Holds {unbroken}", 2, 4))
+        yield from self.wrapped(section.savings, 2, 4)
         yield ""
         yield from self._table(section, every_op or len(section.distinct_lines) <= _FEW)
         if section.problems:
@@ -117,7 +118,9 @@ class _Page:
 
     def _table(self, section: Section, one_by_one: bool) -> Iterator[str]:
         targets, lines = section.summary.targets, section.distinct_lines
-        listed = [line for line in lines if line.fails or one_by_one]
+        listed = [
+            line for line in lines if line.fails or one_by_one or line.heading == outline.UNPROVEN
+        ]
         free = self._width - self._cell * len(targets) - 4
         # The few longer labels get a line to themselves, which leaves room for kernel names.
         room = max(min(free, max(free - _KERNEL_WIDTH, _USUAL_LABEL)), 8)
@@ -131,14 +134,20 @@ class _Page:
             yield self.paint(title.rstrip(), _BOLD)
             if group[0].fails or one_by_one:
                 yield from self._explained(group)
+            elif group[0].heading == outline.UNPROVEN:
+                yield from self._explained(group, _MOST_ALIKE)
             else:
                 yield from self._in_brief(group)
             yield ""
 
-    def _explained(self, lines: list[Line]) -> Iterator[str]:
-        for reasons, alike in groupby(lines, lambda line: line.reasons):
-            for line in alike:
-                yield from self._row(line.label, line.statuses, line.kernel)
+    def _explained(self, lines: list[Line], most_alike: int | None = None) -> Iterator[str]:
+        for reasons, same in groupby(lines, lambda line: line.reasons):
+            alike = list(same)
+            if most_alike and len(alike) > most_alike:
+                yield from self._in_brief(alike)
+            else:
+                for line in alike:
+                    yield from self._row(line.label, line.statuses, line.kernel)
             for reason in reasons if self._report.target_source != "none" else ():
                 yield from self.wrapped(reason, 6, 8, _DIM)
 

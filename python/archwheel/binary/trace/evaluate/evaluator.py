@@ -7,10 +7,9 @@ depend on anything outside the file. At a branch on an unknown value both ways a
 from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-from archwheel.binary import elf
-from archwheel.binary.trace import lift_arm, lift_x86, steps, symbols
+from archwheel.binary.trace import steps, symbols
 from archwheel.binary.trace.evaluate.memory import (
     ALL_BITS,
     STACK,
@@ -19,17 +18,16 @@ from archwheel.binary.trace.evaluate.memory import (
     Value,
     is_on_stack,
 )
-from archwheel.binary.trace.evaluate.values import compute, judge
+from archwheel.binary.trace.evaluate.values import compute, condition_holds
 from archwheel.binary.trace.graph import Graph
 from archwheel.binary.trace.layout import holds
+from archwheel.binary.trace.machine import Machine
 
 Registers: TypeAlias = dict[str, Value]
 # How often a function has come to each branch, with the same progress.
 _Visits: TypeAlias = Counter[tuple[int, Value, Value]]
 
-_LONGEST_INSTRUCTION = 15
 _MAX_DEPTH = 64
-_MOST_KEPT_LIFTED = 1 << 15
 # A loop that goes round this often with no progress is taken to have an unknown bound.
 _LONGEST_LOOP, _FORKED = 512, 1 << 30
 # A helper that takes more instructions than this is skipped, as an import would be.
@@ -39,39 +37,6 @@ _FREE_INSTRUCTIONS, _INSTRUCTIONS_PER_BYTE = 1_000_000, 0.25
 _EFFORT_PER_INSTRUCTION = 4
 # Progress along a path: the last essential function whose address it took, and its last note.
 _LAST_FUNCTION, NOTE = "last function", "note"
-
-
-class Convention(NamedTuple):
-    lift: Callable[[bytes, int], tuple[tuple[steps.Step, ...], int]]
-    arguments: tuple[str, ...]
-    result: str
-    # Holds the address at which a returned structure is built.
-    result_address: str
-    stack: str
-    pushed_by_call: int
-    preserved: frozenset[str]
-
-
-_CONVENTIONS = {
-    elf.EM_X86_64: Convention(
-        lift_x86.lift,
-        ("rdi", "rsi", "rdx", "rcx", "r8", "r9"),
-        "rax",
-        "rdi",
-        "rsp",
-        8,
-        frozenset(("rsp", "rbx", "rbp", "r12", "r13", "r14", "r15")),
-    ),
-    elf.EM_AARCH64: Convention(
-        lift_arm.lift,
-        tuple(f"x{number}" for number in range(6)),
-        "x0",
-        "x8",
-        "sp",
-        0,
-        frozenset(("sp", *(f"x{n}" for n in range(19, 30)), *(f"v{n}.0" for n in range(8, 16)))),
-    ),
-}
 
 
 @dataclass
@@ -109,14 +74,14 @@ class Evaluator:
         layout = graph.layout
         self._graph, self._memory, self._model_for = graph, memory, model_for
         self._essential = essential
-        self._convention = _CONVENTIONS[layout.file.machine]
+        machine = Machine(layout)
+        self._convention, self._lift = machine.convention, machine.lift
         self._names = {span.start: name for name, span in layout.exports.items()} | layout.imports
         self._milestones = set(essential) | {
             address
             for address, name in layout.imports.items()
             if name.startswith("_Z") and not symbols.is_platform_symbol(name)
         }
-        self._lifted: dict[int, tuple[tuple[steps.Step, ...], int]] = {}
         self._callees: dict[int, tuple[int, Model | None]] = {}
         code_bytes = sum(end - start for start, end in layout.code)
         self._allowance = _FREE_INSTRUCTIONS + int(_INSTRUCTIONS_PER_BYTE * code_bytes)
@@ -180,7 +145,7 @@ class Evaluator:
             if self._spent > limit or memory.effort > _EFFORT_PER_INSTRUCTION * self._allowance:
                 raise _GaveUpError
             site = address
-            translated, address = self._lifted.get(site) or self._lift(site)
+            translated, address = self._lift(site)
             for step in translated:
                 match step:
                     case steps.Compute():
@@ -202,12 +167,12 @@ class Evaluator:
                     case steps.Forget():
                         registers[step.result] = None
                     case steps.Select():
-                        chosen = _holds(step.condition, registers)
+                        chosen = condition_holds(step.condition, registers)
                         options = value(step.if_false), value(step.if_true)
                         registers[step.result] = None if chosen is None else options[chosen]
                     case steps.Branch():
                         self.visited.add(site)
-                        taken = _holds(step.condition, registers, step.tested)
+                        taken = condition_holds(step.condition, registers, step.tested)
                         visit = site, registers.get(_LAST_FUNCTION), registers.get(NOTE)
                         visits[visit] += 1
                         if taken is None or visits[visit] > _LONGEST_LOOP:
@@ -309,24 +274,6 @@ class Evaluator:
             self._callees[target] = callee, self._model_for(callee, self._names.get(callee, ""))
         return self._callees[target]
 
-    def _lift(self, address: int) -> tuple[tuple[steps.Step, ...], int]:
-        file = self._graph.layout.file
-        offset = file.offset_of(address) if holds(self._graph.layout.code, address) else None
-        if offset is None:
-            return (steps.Trap(),), address
-        if len(self._lifted) > _MOST_KEPT_LIFTED:
-            self._lifted.clear()
-        code = file.data[offset : offset + _LONGEST_INSTRUCTION]
-        lifted = self._lifted[address] = self._convention.lift(code, address)
-        return lifted
-
 
 def _offset(base: Value, offset: int) -> Value:
     return None if base is None else (base + offset) & ALL_BITS
-
-
-def _holds(condition: str, registers: Registers, tested: str | None = None) -> bool | None:
-    if tested:
-        value = registers.get(tested)
-        return None if value is None else (value == 0) == (condition == "zero")
-    return judge(condition, *map(registers.get, (steps.FLAGS, "compared", "width")))

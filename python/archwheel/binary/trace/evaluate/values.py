@@ -1,9 +1,10 @@
 """Arithmetic and comparisons on values that may be unknown."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from archwheel.binary.trace.evaluate.memory import Value
+from archwheel.binary.trace.steps import FLAGS
 
 
 def _signed(value: int, bits: int) -> int:
@@ -41,6 +42,16 @@ def compute(operation: str, left: Value, right: Value, size: int) -> Value:
     else:
         result = _OPERATIONS[operation](left, right)
     return result & (1 << 8 * size) - 1
+
+
+def condition_holds(
+    condition: str, registers: Mapping[str, Value], tested: str | None = None
+) -> bool | None:
+    """Of a `Branch` or a `Select`. None if it is not known."""
+    if tested:
+        value = registers.get(tested)
+        return None if value is None else (value == 0) == (condition == "zero")
+    return judge(condition, *map(registers.get, (FLAGS, "compared", "width")))
 
 
 def judge(condition: str, left: Value, right: Value, size: Value) -> bool | None:
