@@ -102,6 +102,32 @@ def test_a_scikit_build_core_project(tmp_path, settings):
     assert {tuple(each) for each in images(wheel)} == {("sm_120f", "sm_86")}
 
 
+def test_a_cmake_project_on_torchs_stable_abi_keeps_its_default_suffix(tmp_path):
+    pyproject = """
+        build-system.requires = ["scikit-build-core"]
+        build-system.build-backend = "scikit_build_core.build"
+        project = { name = "tiny", version = "2.0", dependencies = ["torch", "numpy"] }
+    """
+    cmake = """
+        cmake_minimum_required(VERSION 3.24)
+        if(NOT DEFINED ENV{TORCH_CUDA_ARCH_LIST})
+          set(TORCH_CUDA_ARCH_LIST "8.0;9.0a")
+        endif()
+        project(tiny CXX CUDA)
+        find_package(Torch REQUIRED)
+        add_library(tiny SHARED k.cu host.cpp)
+        target_link_libraries(tiny ${TORCH_LIBRARIES})
+        install(TARGETS tiny DESTINATION tiny)
+    """
+    host = "#include <torch/csrc/inductor/aoti_torch/c/shim.h>\nint f = aoti_torch_dtype_int8();"
+    files = {"CMakeLists.txt": cmake, "k.cu": kernel("k"), "host.cpp": host}
+    write(tmp_path / "p", {"pyproject.toml": pyproject, **files})
+    (wheel,) = built(build(tmp_path, "p", "--arch", "9.0"))
+    fields = metadata(wheel)
+    assert (fields["Version"], images(wheel)) == ("2.0+cu130.sm90", [["sm_90a"]])
+    assert sorted(fields.get_all("Requires-Dist")) == ["numpy", "torch>=2.11"]
+
+
 def test_a_missing_module_names_the_option_that_adds_it(tmp_path):
     write(tmp_path / "p", {"setup.py": "import six\nraise SystemExit('error: six is here')"})
     assert "has six; add --with NAME" in build(tmp_path, "p", "--arch", "8.6").stderr

@@ -76,10 +76,12 @@ def test_each_change_is_printed_once_and_each_source_is_compiled_once(stubborn):
 
 
 def test_a_source_that_needs_a_suffix_gets_it(tmp_path):
-    script = f"nvcc -c -Xcompiler -fPIC -arch=sm_90 k.cu\n{LINK}"
-    shell_project(tmp_path / "p", script, {"k.cu": kernel("k", HOPPER_KERNEL)})
+    script = f"for name in k fast plain; do nvcc -c -Xcompiler -fPIC $name.cu; done\n{LINK}"
+    fast = "#ifdef __CUDA_ARCH_FEAT_SM90_ALL\n#endif" + kernel("fast")
+    files = {"k.cu": kernel("k", HOPPER_KERNEL), "fast.cu": fast, "plain.cu": kernel("plain")}
+    shell_project(tmp_path / "p", script, files)
     result = build(tmp_path, "p", "--arch", "9.0", "--no-compiler-cache")
-    assert images(*built(result)) == [["sm_90a"]]
+    assert images(*built(result)) == [["sm_90"], ["sm_90a"], ["sm_90a"]]
     assert "k.cu needs sm_90a in place of sm_90" in result.stderr
 
 

@@ -15,6 +15,7 @@ from tests.foreign.projects import write
         ("x = os.environ.get('A_WITH_CUDA', 'False')", {"A_WITH_CUDA": "True"}),
         ("x = os.environ['BUILD_CUDA_EXT'] != 'OFF'", {"BUILD_CUDA_EXT": "ON"}),
         ("x = 'FORCE_CUDA' in os.environ or mode == 'true'", {"FORCE_CUDA": "1"}),
+        ("x = os.getenv('FORCE_BUILD')\nif x == 'True': pass", {"FORCE_BUILD": "True"}),
         ("def f():\n  return flag('ENABLE_GPU')", {"ENABLE_GPU": "1"}),
         ("x = [os.getenv(n) for n in []], os.getenv('FORCE_ONLY_CUDA')", {}),
         ("x = os.getenv('A_SKIP_CUDA_BUILD'), os.getenv('NO_BUILD_CUDA')", {}),
@@ -23,7 +24,7 @@ from tests.foreign.projects import write
 )
 def test_a_switch_is_turned_on_as_the_script_spells_it(tmp_path, line, variables):
     write(tmp_path, {"setup.py": "from tools import options", "tools/options.py": line})
-    assert read_scripts(tmp_path).variables == variables
+    assert read_scripts(tmp_path).switches.variables == variables
 
 
 def test_only_usual_packages_are_added_and_torch_keeps_the_projects_limits(tmp_path):
@@ -47,9 +48,12 @@ def test_cmake_files_count_only_where_the_wheel_is_built_with_cmake(tmp_path):
         find_package(Torch REQUIRED)
     """
     scripts = read_scripts(write(tmp_path, {"CMakeLists.txt": cmake, "setup.py": "setup()"}))
-    assert (scripts.cmake_options, scripts.torch) == ((), None)
+    assert (scripts.switches.cmake_options, scripts.torch) == ((), None)
     scripts = read_scripts(write(tmp_path, {"setup.py": "run(['cmake', '.'])"}))
-    assert (scripts.cmake_options, scripts.undeclared) == (("LIB_CUDA", "WITH_CUDA"), ("torch",))
+    assert (scripts.switches.cmake_options, scripts.undeclared) == (
+        ("LIB_CUDA", "WITH_CUDA"),
+        ("torch",),
+    )
 
 
 @pytest.mark.parametrize(

@@ -48,10 +48,13 @@ def test_a_write_through_a_link_stays_in_the_copy(project, tmp_path):
     assert snapshot(project) == before
 
 
-def test_a_subproject_that_reaches_up_gets_its_repository(tmp_path):
-    files = {".git/HEAD": "", "csrc/k.cu": "", "python/setup.py": "sources = ['../csrc/k.cu']"}
+@pytest.mark.parametrize("other", [".git/HEAD", "unrelated/file"])
+@pytest.mark.parametrize("path", ["'../csrc/k.cu'", "join('..', 'csrc')", "x.parents[1] / 'csrc'"])
+def test_a_subproject_gets_its_repository_or_the_neighbours_that_it_names(tmp_path, path, other):
+    files = {other: "", "csrc/k.cu": "", "python/setup.py": f"sources = [{path}]"}
     root = copy(write(tmp_path / "repository", files) / "python", tmp_path)
     assert (root / "../csrc/k.cu").is_file()
+    assert (root.parent / other).exists() == (other == ".git/HEAD")
 
 
 @pytest.mark.parametrize("form", ["gztar", "zip"])
@@ -105,6 +108,7 @@ def test_an_sdist_cannot_write_outside_its_folder(tmp_path, name, link):
         ("tiny-1.0 --arch none", "name GPUs"),
         ("tiny-1.0 --torch two", "such as 2.11.0"),
         ("tiny-1.0 --with a=b", "not a requirement"),
+        ("tiny-1.0 --with torch==2.10", "write --torch"),
         ("tiny-1.0 --ops a", "--ignore"),
         ("tiny-1.0 --stack cu1", "there is no stack"),
         ("tiny-1.0 --build-dir a:b", "change --build-dir"),

@@ -17,6 +17,7 @@ from archwheel.build.foreign import startup
 from archwheel.build.foreign.cuda_home import CudaHome
 from archwheel.build.foreign.plan import ForeignPlan
 from archwheel.build.foreign.scripts import BuildScripts
+from archwheel.build.foreign.switches import Switches
 from archwheel.build.foreign.workspace import Workspace
 from archwheel.build.process import say, step
 
@@ -114,18 +115,16 @@ def _arch_variables(plan: ForeignPlan) -> dict[str, str]:
     return {"TORCH_CUDA_ARCH_LIST": ";".join(torch_list), "CUDAARCHS": ";".join(cmake_list)}
 
 
-def switch_cuda_on(
-    workspace: Workspace, scripts: BuildScripts, home: CudaHome
-) -> Mapping[str, str]:
+def switch_cuda_on(workspace: Workspace, switches: Switches, home: CudaHome) -> Mapping[str, str]:
     """The variables that do it. What the user has set stays."""
-    variables = {name: on for name, on in scripts.variables.items() if name not in os.environ}
+    variables = {name: on for name, on in switches.variables.items() if name not in os.environ}
     for name, on in variables.items():
         say(
             f"  note: setting {name}={on}, so that the CUDA code is compiled here",
         )
     # CMake reads this file first, however the project starts it.
     lines = [f'set(CUDA_TOOLKIT_ROOT_DIR "{home.root}" CACHE PATH "")']
-    for name in scripts.cmake_options:
+    for name in switches.cmake_options:
         lines.append(f'set({name} ON CACHE BOOL "")')
         say(f"  note: turning the CMake option {name} on")
     if own := os.environ.get("CMAKE_TOOLCHAIN_FILE"):

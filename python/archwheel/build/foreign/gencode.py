@@ -72,17 +72,29 @@ def gencode_flags(images: Iterable[Image], *, lto: bool = False) -> list[str]:
     return flags
 
 
-def choices(asked: ArchList, given: Collection[Image]) -> list[Choice]:
-    """One for each target and each PTX of the list. The required ones come first."""
-    found = [_choice(sm, asked, given) for sm in asked.targets]
+def features_tested(source_text: str) -> list[Image]:
+    """The `a` images for which a source has code of its own, and compiles without them too."""
+    numbers = re.findall(r"__CUDA_ARCH_FEAT_SM(\d+)_ALL\b", source_text)
+    return [Image(Sm.from_number(int(number)), "a") for number in numbers]
+
+
+def choices(
+    asked: ArchList, given: Collection[Image], hints: Collection[Image] = ()
+) -> list[Choice]:
+    """One for each target and each PTX of the list. The required ones come first.
+
+    `hints` are suffixed images that the source seems to want, though its flags do not name them.
+    """
+    found = [_choice(sm, asked, given, hints) for sm in asked.targets]
     found += [Choice(str(ptx), ptx, (), required=False) for ptx in asked.ptx]
     return sorted(found, key=lambda choice: not choice.required)
 
 
-def _choice(sm: Sm, asked: ArchList, given: Collection[Image]) -> Choice:
+def _choice(sm: Sm, asked: ArchList, given: Collection[Image], hints: Collection[Image]) -> Choice:
     typed = choose_image(asked.cubins, sm) or Image(sm)
     specific = [Image(sm, "a")] if sm_table()[sm].specific else []
-    preferred = typed if typed.suffix == "a" else _with_projects_suffix(sm, given) or typed
+    wanted = _with_projects_suffix(sm, given) or choose_image(hints, sm)
+    preferred = typed if typed.suffix == "a" else wanted or typed
     others = tuple(dict.fromkeys(each for each in [typed, *specific] if each != preferred))
     required = not given or choose_image(given, sm) is not None
     return Choice(str(sm), preferred, others, required)

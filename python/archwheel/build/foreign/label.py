@@ -15,7 +15,6 @@ from archwheel.arch.image import Image
 from archwheel.arch.parse import dotted
 from archwheel.binary.elf import Elf
 from archwheel.binary.fatbin import find_fatbins
-from archwheel.binary.host import unbound_imports
 from archwheel.build.foreign.plan import ForeignPlan
 from archwheel.build.pack import platform_tag
 from archwheel.build.process import say
@@ -25,10 +24,8 @@ from archwheel.slicing import describe_wheel, rewrite_wheel
 from archwheel.slicing.mapped import mapped_copy
 from archwheel.slicing.original import Original, reading
 from archwheel.slicing.repack import required_name
+from archwheel.slicing.survey import Survey
 from archwheel.verify.keep import is_nvidias
-
-_TORCH_LIBRARY = re.compile(r"lib(torch|c10)\w*\.so")
-_TORCH_CXX_SYMBOL = re.compile(r"_Z[A-Z]*(3c10|2at|5torch|6caffe2)")
 
 
 @dataclass(frozen=True)
@@ -36,7 +33,7 @@ class Library:
     path: Path  # an unpacked copy
     needed: tuple[str, ...]
     fatbins: tuple[frozenset[Image], ...]  # the images of each
-    uses_torch_cxx: bool  # the classic ABI, which changes with each minor release
+    links_torch: bool
 
 
 def unpack_libraries(wheel: Original, folder: Path) -> list[Library]:
@@ -47,9 +44,9 @@ def unpack_libraries(wheel: Original, folder: Path) -> list[Library]:
         with reading(wheel.path, entry.name), mapped_copy(entry.pieces(), folder) as data:
             path.write_bytes(data)
             elf = Elf(data)
-            classic = any(map(_TORCH_CXX_SYMBOL.match, unbound_imports(elf)))
+            links_torch = Survey.of_host(elf).links_torch
             fatbins = (frozenset(x.image for x in each.entries) for each in find_fatbins(elf))
-            libraries.append(Library(path, tuple(elf.needed), tuple(fatbins), classic))
+            libraries.append(Library(path, tuple(elf.needed), tuple(fatbins), links_torch))
     return libraries
 
 
@@ -59,10 +56,9 @@ def label_wheel(
     described = describe_wheel(wheel.path, plan.arch)
     stack = replace(described.stack, name=plan.stack.name, cuda=dotted(plan.cuda))
     needed = {name for each in libraries for name in each.needed}
-    classic = any(each.uses_torch_cxx for each in libraries)
     requires = []
-    if plan.torch and (classic or any(map(_TORCH_LIBRARY.fullmatch, needed))):
-        stack = _with_torch(stack, plan.torch.version, wheel.requirements, classic)
+    if plan.torch and any(each.links_torch for each in libraries):
+        stack = _with_torch(stack, plan.torch.version, wheel.requirements)
         requires.append(f"torch{stack.torch_specifier}")
     elif external := sorted(
         name for name in needed - {each.path.name for each in libraries} if is_nvidias(None, name)
@@ -75,7 +71,7 @@ def label_wheel(
         stack=plan.stack.name,
         slice=FAT if plan.arch.fat else slice_name(plan.arch.images),
         custom=digest if plan.nvcc_flags or plan.cuda != plan.stack.cuda else None,
-        torch=torch_label(stack.torch) if classic else "",
+        torch=torch_label(stack.torch) if stack.classic_abi else "",
         upstream=_without_build_labels(version.local or ""),
     )
     fatbins = [images for each in libraries for images in each.fatbins]
@@ -90,12 +86,10 @@ def label_wheel(
     return rewrite_wheel(_with_python_tags(wheel, libraries), out, manifest, requires=requires)
 
 
-def _with_torch(
-    stack: BuiltStack, built: str, declared: Sequence[str], classic: bool
-) -> BuiltStack:
+def _with_torch(stack: BuiltStack, built: str, declared: Sequence[str]) -> BuiltStack:
     """A project's exact pin on the torch that it was built with stays."""
     major, minor, patch = (*Version(built).release, 0)[:3]
-    low, below = f"{major}.{minor}", f"{major}.{minor + 1}" if classic else ""
+    low, below = f"{major}.{minor}", f"{major}.{minor + 1}" if stack.classic_abi else ""
     own = [Requirement(each).specifier for each in declared if required_name(each) == "torch"]
     if any(pin.operator == "==" and pin.version == built for each in own for pin in each):
         low, below = built, f"{major}.{minor}.{patch + 1}"

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
+from archwheel.arch.image import Image
 from archwheel.arch.parse import EXAMPLE, ArchList, dotted, parse_arch_list
 from archwheel.build.foreign.scripts import BuildScripts
 from archwheel.build.foreign.torches import (
@@ -46,6 +47,7 @@ class ForeignPlan:
     requires: tuple[str, ...]
     config_settings: Mapping[str, str | list[str]]
     nvcc_flags: tuple[str, ...]
+    suffixed: tuple[Image, ...]  # that the project would have built by default
     manylinux: bool
     jobs: Jobs
     notes: tuple[str, ...]
@@ -84,6 +86,7 @@ def make_foreign_plan(request: Request, options: Options, scripts: BuildScripts)
         requires=requires,
         config_settings=settings,
         nvcc_flags=nvcc_flags,
+        suffixed=scripts.suffixed,
         manylinux=request.manylinux,
         jobs=jobs,
         notes=(*toolkit_notes, *arch.notes, *notes),
@@ -126,11 +129,14 @@ def _arch_list(request: Request, cuda: tuple[int, ...] | None) -> ArchList:
     return parse_arch_list(source[0], origin=source[1], toolkit=cuda)
 
 
-def _valid(requirement: str) -> str:
+def _valid(text: str) -> str:
     try:
-        return str(Requirement(requirement))
+        requirement = Requirement(text)
     except InvalidRequirement:
-        raise InputError(f"--with {requirement!r} is not a requirement such as numpy>=2") from None
+        raise InputError(f"--with {text!r} is not a requirement such as numpy>=2") from None
+    if requirement.name.lower() == "torch":
+        raise InputError("--with does not choose torch; write --torch VERSION")
+    return str(requirement)
 
 
 def _config_settings(texts: Sequence[str]) -> dict[str, str | list[str]]:

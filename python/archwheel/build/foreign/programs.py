@@ -47,6 +47,7 @@ def write_programs(
         folder=str(folder),
         compilers={name: str(path) for name, path in compilers.items()},
         images=list(map(str, plan.arch.images)),
+        suffixed=list(map(str, plan.suffixed)),
         cuda=list(plan.cuda),
         nvcc_flags=list(plan.nvcc_flags),
         link_flags=_OWN_LIBSTDCXX if plan.manylinux else [],

@@ -3,9 +3,6 @@
 import os
 import re
 import shutil
-import tarfile
-import zipfile
-import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,6 +11,7 @@ from urllib.parse import parse_qs, urlsplit
 from packaging.requirements import InvalidRequirement, Requirement
 
 from archwheel.build.foreign.lookup import download, download_sdist
+from archwheel.build.foreign.sdist import unpack_sdist
 from archwheel.build.process import run_tool, step
 from archwheel.errors import InputError
 
@@ -26,6 +24,7 @@ _PRODUCT = re.compile(
 )
 _PRODUCT_MARKS = ("CMakeCache.txt", "pyvenv.cfg", "CACHEDIR.TAG", "conda-meta")
 _PARENT_FOLDER = re.compile(r"""\.\./|["']\.\.["']|\.parent\.parent|\.parents\[|\bpardir\b""")
+_SIBLING = re.compile(rf"""(?:{_PARENT_FOLDER.pattern})(?:\d\])?[\s,/"']*(\w[\w.-]*)""")
 
 
 @dataclass(frozen=True)
@@ -90,13 +89,14 @@ def _safe(name: str) -> str:
 def copy_source(source: Source, destination: Path, without: Collection[Path] = ()) -> Path:
     """Fills `destination`, and returns the project's root in it."""
     if source.folder:
-        top = _folder_to_copy(source.folder)
-        _copy_folder(top, destination, {*without, destination})
+        top, unrelated = _surroundings(source.folder)
+        with step(f"Copying {top}"):
+            _copy_folder(top, destination, {*without, *unrelated, destination})
         return destination / source.folder.relative_to(top)
     destination.mkdir()
     settings = parse_qs(urlsplit(source.address or "").fragment)
     if source.path:
-        _unpack(source.path, destination)
+        unpack_sdist(source.path, destination)
     elif source.address and source.address.startswith("git+"):
         _clone(source.address.removeprefix("git+"), destination)
     else:
@@ -105,7 +105,7 @@ def copy_source(source: Source, destination: Path, without: Collection[Path] = (
                 archive = download(source.address, destination, settings.get("sha256", [None])[0])
             else:
                 archive = download_sdist(str(source.requirement), destination)
-        _unpack(archive, destination)
+        unpack_sdist(archive, destination)
         archive.unlink()
     entries = list(destination.iterdir())
     root = entries[0] if len(entries) == 1 and entries[0].is_dir() else destination
@@ -117,12 +117,17 @@ def copy_source(source: Source, destination: Path, without: Collection[Path] = (
     return root
 
 
-def _folder_to_copy(root: Path) -> Path:
-    """The whole repository, for a project in a subfolder that reaches above itself."""
-    repository = next((each for each in [root, *root.parents] if (each / ".git").exists()), root)
+def _surroundings(root: Path) -> tuple[Path, list[Path]]:
+    """The folder to copy, and what to leave out of it. A project may reach above itself."""
     scripts = [root / name for name in (*_PROJECT_FILES, "CMakeLists.txt")]
-    texts = (each.read_text("utf-8", "replace") for each in scripts if each.is_file())
-    return repository if any(map(_PARENT_FOLDER.search, texts)) else root
+    text = "".join(each.read_text("utf-8", "replace") for each in scripts if each.is_file())
+    if not _PARENT_FOLDER.search(text):
+        return root, []
+    for folder in [root, *root.parents]:
+        if (folder / ".git").exists() and folder != Path.home():
+            return folder, []
+    named = {root.name, *_SIBLING.findall(text)}
+    return root.parent, [each for each in root.parent.iterdir() if each.name not in named]
 
 
 def _copy_folder(top: Path, destination: Path, without: Collection[Path]) -> None:
@@ -150,26 +155,6 @@ def _copy_folder(top: Path, destination: Path, without: Collection[Path]) -> Non
         copy(top)
     except PermissionError as error:
         raise InputError(f"cannot read {error.filename}; correct its permissions") from error
-
-
-def _unpack(archive: Path, destination: Path) -> None:
-    try:
-        if zipfile.is_zipfile(archive) and not tarfile.is_tarfile(archive):
-            with zipfile.ZipFile(archive) as zipped:
-                for member in zipped.infolist():
-                    executable = member.external_attr >> 16 & 0o111
-                    path = Path(zipped.extract(member, destination))
-                    path.chmod(path.stat().st_mode | executable)
-        else:
-            with tarfile.open(archive) as tar:
-                tar.extractall(destination, filter="data")
-    except tarfile.FilterError as error:
-        raise InputError(f"{archive.name} is not safe to unpack: {error}") from error
-    except (tarfile.TarError, zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise InputError(
-            f"{archive.name} is not a whole .tar.gz or .zip file; download it again, "
-            "or name the project's folder"
-        ) from error
 
 
 def _clone(address: str, destination: Path) -> None:

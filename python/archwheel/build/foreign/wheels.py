@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -31,8 +30,6 @@ from archwheel.errors import GapError
 from archwheel.slicing import slice_wheel
 from archwheel.slicing.original import open_wheel
 from archwheel.verify import require_verified
-
-_ABOUT_THE_BUILD = re.compile(r"CUDA|GPU|CPU|BUILD|WHEEL|COMPILED")
 
 
 def build_foreign(
@@ -65,7 +62,7 @@ def _compile(
     with server if options.compiler_cache else nullcontext({}) as cache:
         programs = write_programs(workspace, plan, home, cache)
         variables = build_variables(workspace, plan, home, python, programs)
-        variables |= switch_cuda_on(workspace, scripts, home)
+        variables |= switch_cuda_on(workspace, scripts.switches, home)
         backend = Backend(workspace, plan, python, variables)
         return backend.build_wheel(scripts), backend
 
@@ -80,9 +77,7 @@ def _require_own_device_code(
         problem = "the wheel has no CUDA code in a library, though nvcc compiled some for it"
         fix = "see that the project packages what it builds"
     elif libraries and (has_device_code or not backend.heard("host")):
-        problem = (
-            "the project compiled no CUDA source, so its libraries were downloaded or prebuilt"
-        )
+        problem = "this build's nvcc compiled nothing, so the libraries were downloaded or prebuilt"
         fix = "set its variable for building from source, or give its wheel to `archwheel slice`"
     elif next(workspace.project.rglob("*.cu"), None):
         problem = "the build came out CPU-only: the project compiled none of its CUDA sources"
@@ -92,8 +87,7 @@ def _require_own_device_code(
         fix = "if they are in a git submodule, check it out"
     settings = [
         f"{name}={os.environ[name]}" if name in os.environ else name
-        for name in scripts.looked_up
-        if _ABOUT_THE_BUILD.search(name)
+        for name in scripts.switches.suspects
     ]
     reads = [f"Its build scripts read {', '.join(settings)}."] if settings else []
     raise GapError("\n".join([f"{problem}; {fix}.", *reads, f"The whole log is {workspace.log}"]))

@@ -26,6 +26,7 @@ from archwheel.build.foreign.gencode import (
     ArchFlags,
     Choice,
     choices,
+    features_tested,
     gencode_flags,
     take_arch_flags,
     take_option,
@@ -50,6 +51,7 @@ class Settings:
     folder: str  # where the wrappers are
     compilers: dict[str, str]  # the real one behind each wrapper's name
     images: list[str]
+    suffixed: list[str]
     cuda: list[int]
     nvcc_flags: list[str]
     link_flags: list[str]
@@ -82,10 +84,14 @@ def _run_nvcc(settings: Settings, nvcc: str, arguments: list[str]) -> int:
     arguments = list(_spelled_out(arguments))
     given, rest = take_arch_flags(arguments)
     asked = arch_list_of(map(Image.from_name, settings.images), tuple(settings.cuda))
-    options = choices(asked, given.images)
+    source = _compiled_source(rest)
+    hints = [
+        *map(Image.from_name, settings.suffixed),
+        *(features_tested(_text_of(source)) if source else ()),
+    ]
+    options = choices(asked, given.images, hints)
     preferred = [choice.preferred for choice in options]
     modes = {word.lstrip("-") for word in rest if word.startswith("-")}
-    source = _compiled_source(rest)
     if modes & _ONE_IMAGE:
         flags = [*arguments] if given.images else [*rest, f"-arch={preferred[0]}"]
         if source and modes & {"ptx", "cubin"}:
@@ -94,6 +100,7 @@ def _run_nvcc(settings: Settings, nvcc: str, arguments: list[str]) -> int:
 
     # Each of nvcc's threads takes a job's memory, so the project's own count is dropped.
     rest = take_option(_with_host_compiler(settings, rest), ("-t", "--threads"))[1]
+    rest = [word for word in rest if not re.fullmatch(r"-t\d+", word)]
     lto = bool(modes & _COMPILE_ONLY) and (given.lto or any(map(rest.__contains__, _DEVICE_LTO)))
     command = [nvcc, *(word for word in rest if not (lto and word in _DEVICE_LTO))]
     if source is None:
@@ -190,6 +197,11 @@ def _compiled_source(arguments: Sequence[str]) -> str | None:
     if source is None or _CMAKE_PROBE.search(f"{Path.cwd()}"):
         return None
     return str(Path(source).absolute())
+
+
+def _text_of(source: str) -> str:
+    """Empty if there is no such file, which nvcc says best."""
+    return Path(source).read_text("utf-8", "replace") if Path(source).is_file() else ""
 
 
 @contextmanager
