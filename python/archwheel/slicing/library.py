@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from struct import Struct
 
 from archwheel.binary import elf as formats
-from archwheel.binary.buffer import FormatError
+from archwheel.binary.buffer import FormatError, unpack_table
 from archwheel.binary.elf import Elf, Section
 from archwheel.binary.fatbin import Entry, Fatbin, header_for
 from archwheel.slicing.layout import (
@@ -24,7 +24,7 @@ _WRAPPER_MAGIC, _POINTER_IN_WRAPPER = b"\xb1\x43\x62\x46", 8
 _FATBIN_ALIGNMENT = 8
 _U64 = Struct("<Q")
 _RELA_BYTES, _ADDEND_AT = 24, 16
-_SYMBOL_BYTES, _VALUE_AT = 24, 8
+_SYMBOL_PLACE, _VALUE_AT = Struct("<6xHQ8x"), 8
 
 
 def movable_fatbins(elf: Elf, fatbins: Sequence[Fatbin]) -> dict[Fatbin, list[int]]:
@@ -133,10 +133,12 @@ def _symbol_edits(
         if old != new
     }
     for table in elf.sections_of_type(formats.SHT_SYMTAB)[:1]:
-        for number, symbol in enumerate(elf.symbols):
-            if symbol.section in changed:
-                value = moves.get(symbol.value, symbol.value + changed[symbol.section])
-                yield overwrite(table.offset + number * _SYMBOL_BYTES + _VALUE_AT, _U64.pack(value))
+        # Not `elf.symbols`: in an unstripped library their names take hundreds of megabytes.
+        rows = unpack_table(_SYMBOL_PLACE, elf.data, table.offset, table.size, "the symbol table")
+        for number, (section, value) in enumerate(rows):
+            if section in changed:
+                at = table.offset + number * _SYMBOL_PLACE.size + _VALUE_AT
+                yield overwrite(at, _U64.pack(moves.get(value, value + changed[section]) % 2**64))
 
 
 def _apply(edits: Sequence[Edit], file_size: int) -> Iterator[Piece]:
