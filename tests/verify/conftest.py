@@ -29,7 +29,8 @@ def theirs(made_once, toolkit):
             objects.append(compile_cuda(toolkit, SOURCES / "unit.cu", output, images, *flags))
         objects.append(compile_host(toolkit, SOURCES / "their_ops.cpp", folder / "ops.o"))
         write_wheel(folder / WHEEL_NAME, {"toy/_C.so": link(toolkit, folder / "ops.so", *objects)})
-        for name in "hopper", "mixed", "portable":
+        compile_cuda(toolkit, SOURCES / "unit.cu", folder / "plain86.o", ["sm_86"], "-DNAME=plain")
+        for name in "hopper", "mixed", "portable", "plain86":
             link(toolkit, folder / f"{name}.so", folder / f"{name}.o")
 
     return made_once("their-libraries", build)

@@ -30,6 +30,7 @@ def assess(
     parts = _parts(found, libraries, targets)
     libraries = [library for library in libraries if not library.is_dependency]
     loading = check_loading(found, {each.path: each.linkage for each in libraries if each.linkage})
+    report.notes += _set_plugins_aside(loading, parts)
     is_judged = report.target_source != "none"
     owned: dict[Distribution, list[Library]] = {each: [] for each in found.distributions}
     for library in libraries:
@@ -106,6 +107,24 @@ def _parts(found: Input, libraries: list[Library], targets: tuple[Sm, ...]) -> d
                 library, library_row(library, found.name, targets, path in reached), ops
             )
     return parts
+
+
+def _set_plugins_aside(loading: LoadReport, parts: Mapping[str, Part]) -> list[str]:
+    """NVIDIA's packages bring a plug-in for each kind of network, and no machine has them all."""
+    plugins = [
+        fault
+        for fault in loading.faults
+        if fault.code == "library-not-found"
+        and not fault.fatal
+        and is_nvidias(fault.distribution.name, "")
+        and parts.keys().isdisjoint(fault.libraries)
+    ]
+    loading.faults = [fault for fault in loading.faults if fault not in plugins]
+    return [
+        f"optional plug-ins of {fault.distribution.name} need libraries that are not installed: "
+        + ", ".join(path.rpartition("/")[2] for path in fault.libraries)
+        for fault in plugins
+    ]
 
 
 def _load_problems(loading: LoadReport, owner: Distribution) -> Iterator[Problem]:

@@ -202,7 +202,7 @@ def _suspects(chosen: Image, contents: dict[Image, _Contents]) -> dict[str, str]
             suspects[name] = f"the {chosen} code can trap, and reads no input"
         elif habits.traps and not all(each.traps for each in others):
             suspects[name] = f"the {chosen} code can trap, and that for later GPUs cannot"
-        elif not habits.reads and any(each.reads for each in others):
+        elif not habits.reads and others and all(each.reads for each in others):
             suspects[name] = f"the {chosen} code reads no input, and that for later GPUs does"
     return suspects
 

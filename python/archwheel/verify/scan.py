@@ -131,7 +131,7 @@ class _Scanner:
             self._advance(third, member.path)
 
         def trace(file: Path) -> None:
-            if self._ops and not is_nvidias(None, member.path):
+            if self._ops and library.linkage and not is_nvidias(None, member.path):
                 devices = _devices(library, question.targets)
                 self._workers.submit(
                     partial(_trace, origin, member, file, devices, is_called), finished

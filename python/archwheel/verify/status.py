@@ -13,6 +13,7 @@ class Status(StrEnum):
     MISSING = "missing"
     STUB = "stub"
     PARTIAL = "partial"
+    ABSENT = "absent"
     FALLBACK = "fallback"
     PTX = "ptx"
     NATIVE = "native"
@@ -42,6 +43,7 @@ MEANINGS = {
     Status.MISSING: "no code for this GPU",
     Status.STUB: "its code for this GPU does nothing",
     Status.PARTIAL: "some of its kernels run; host code picks among them",
+    Status.ABSENT: "not an op on this GPU, as its project declares",
     Status.FALLBACK: "no kernel, as declared at build time",
     Status.PTX: "compiled by the driver on first use",
     Status.NATIVE: "machine code for this GPU",

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Set
 
 from archwheel.binary.trace import symbols
 from archwheel.binary.trace.graph import Graph
-from archwheel.binary.trace.layout import Layout
+from archwheel.binary.trace.layout import Layout, holds
 from archwheel.binary.trace.reach import reachable
 
 _PLATFORM_FUNCTION = re.compile(
@@ -23,7 +23,8 @@ class Lookups:
         self._functions = {at: name for at, name in texts if symbols.is_platform_symbol(name)}
         finds_ops = any(map(symbols.FINDS_OP.match, imports.values()))
         self.op_names = layout.find_texts(_OP_NAME_END) if finds_ops else {}
-        # The functions of a linked-in CUDA runtime. `as_imports` finds them.
+        # Functions of a linked-in CUDA runtime that share helpers with its launch functions.
+        # `as_imports` finds them.
         self.runtime: Set[int] = frozenset()
         self.texts = [*self._functions, *self.op_names]
 
@@ -41,9 +42,17 @@ class Lookups:
         marks = [at for at, name in self._functions.items() if name == _RUNTIME_MARK]
         loaders = {node for mark in marks for node in graph.sources.get(mark, ())}
         called = {node for stub in stubs for node in graph.edges.get(stub, ())}
-        self.runtime = graph.leading_to(loaders) - graph.leading_to(stubs)
-        launches = called & self.runtime
+        launches = called & graph.leading_to(loaders) - stubs
+        inner = _callees(graph, launches) - stubs
+        inner |= _callees(graph, inner)
+        users = {user for node in inner for user in graph.sources[node]}
+        self.runtime = users - graph.leading_to(stubs)
         if dlsym:
             graph.remove_edges(explained | reachable(graph.edges, launches), dlsym)
         graph.remove_edges(loaders)
         return named | dict.fromkeys(launches, "cudaLaunchKernel")
+
+
+def _callees(graph: Graph, functions: Set[int]) -> set[int]:
+    targets = (node for each in functions for node in graph.edges.get(each, ()))
+    return {node for node in targets if holds(graph.layout.code, node)}

@@ -64,7 +64,7 @@ class _Question(NamedTuple):
 
 class Paths:
     def __init__(self, graph: Graph, launches: Mapping[int, str], runtime: Set[int]) -> None:
-        """`launches` names what is as good as imported. `runtime` is a linked-in CUDA runtime."""
+        """`launches` names what is as good as imported. Calls to the `runtime` succeed."""
         self._graph, self._machine, self._runtime = graph, Machine(graph.layout), runtime
         self._names = graph.layout.imports | dict(launches)
         self._blocks: dict[tuple[int, bool], _Block] = {}
@@ -106,7 +106,6 @@ class Paths:
         harmless = _Ways.LAUNCHED if function in question.working else _Ways.IDLE
         if (
             function not in question.followed
-            or function in self._catching
             or depth > _MAX_DEPTH
             or self._allowance < 0
             or not holds(self._graph.layout.code, function)
@@ -114,7 +113,8 @@ class Paths:
             return harmless
         if function not in question.answers:
             question.answers[function] = harmless
-            question.answers[function] = self._search(function, question, depth, harmless)
+            if not self._catches(function):
+                question.answers[function] = self._search(function, question, depth, harmless)
         return question.answers[function]
 
     def _search(self, function: int, question: _Question, depth: int, harmless: _Ways) -> _Ways:
@@ -144,7 +144,10 @@ class Paths:
         return found
 
     def _launches_dead(self, start: int, block: _Block, question: _Question) -> bool:
-        """CUDA 13 launches a handle, which the same function gets from the kernel's address."""
+        # With the runtime linked in, the kernel's own launcher stands for the launch function.
+        if block.callee in question.followed or block.callee in question.working:
+            return block.callee not in question.working
+        # CUDA 13 launches a handle, which the same function gets from the kernel's address.
         whole = self._graph.function_at(start), self._graph.function_end(start)
         return not block.arguments.isdisjoint(question.dead) or (
             self._takes(*whole, question.dead) and not self._takes(*whole, question.working)
@@ -162,16 +165,25 @@ class Paths:
         references = references.where(np.argsort(references.sites))
         return references.sites, self._graph.nodes_used(references)
 
+    def _catches(self, function: int) -> bool:
+        """Whether it may go on after a throw. GCC moves the handler out, and jumps there."""
+        handlers, sites = self._handlers
+        first, last = sites.searchsorted((function, self._graph.function_end(function)))
+        return function in handlers or any(
+            not any(isinstance(step, steps.Call) for step in self._machine.lift(site)[0])
+            for site in sites[first:last].tolist()
+        )
+
     @cached_property
-    def _catching(self) -> set[int]:
-        """Functions that may go on after a throw. GCC moves a handler out, and jumps back."""
+    def _handlers(self) -> tuple[set[int], np.ndarray]:
+        """The functions that catch, and the sites that call or jump to one."""
         graph = self._graph
         begins = [at for at, name in self._names.items() if name == "__cxa_begin_catch"]
         handlers = graph.users(np.isin(graph.references.targets, begins))
-        jumps = graph.references.where(graph.references.uses == Use.BRANCH)
-        targets = jumps.targets[np.isin(graph.nodes_of(jumps.sites), handlers)]
-        resumed = graph.nodes_of(targets)
-        return {*handlers, *resumed[resumed != targets].tolist()}
+        branches = graph.references.where(graph.references.uses == Use.BRANCH)
+        return set(handlers), np.sort(
+            branches.sites[np.isin(graph.nodes_of(branches.targets), handlers)]
+        )
 
     def _block(self, start: int, after_success: bool) -> _Block:
         if (start, after_success) not in self._blocks:

@@ -1,15 +1,19 @@
 """The JSON report. schema.json, beside this file, describes it."""
 
+from __future__ import annotations
+
 import json
 from collections.abc import Mapping
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
 from archwheel.verify.names import demangle
-from archwheel.verify.results import InputSummary, LibraryRow, Problem, Report, Row
 from archwheel.verify.verdict import Verdict
+
+if TYPE_CHECKING:
+    from archwheel.verify.results import InputSummary, LibraryRow, Problem, Report, Row
 
 FORMAT_VERSION = 1
 

@@ -20,6 +20,7 @@ _SHORT = {
     Status.UNKNOWN: "?",
     Status.MISSING: "miss",
     Status.PARTIAL: "part",
+    Status.ABSENT: "none",
     Status.FALLBACK: "fall",
     Status.NATIVE: "ok",
 }

@@ -1,0 +1,140 @@
+"""runs, doubt, gap and broken: for each GPU and each distribution."""
+
+import shutil
+
+import pytest
+
+from archwheel.arch.sm import Sm
+from archwheel.errors import GapError, InputError
+from archwheel.verify import render_text, require_verified
+from tests.verify.helpers import install, verdicts, verify, wheel_of
+
+
+@pytest.mark.parametrize(
+    ("library", "sm", "verdict", "answer"),
+    [
+        ("mixed.so", "9.0", "runs", "runs on an H100."),
+        ("portable.so", "12.0", "runs", "runs on an RTX 5090."),
+        ("mixed.so", "8.6", "doubt", "should run on an RTX 3090, but only some kernels can run"),
+        ("ops.so", "9.0", "gap", "runs on an H100, except for 2 ops."),
+        ("ops.so", "7.5", "broken", "does not run on a T4: its main code has nothing"),
+        ("hopper.so", "10.0", "broken", "does not run on a B200: its main code has nothing"),
+    ],
+)
+def test_verdict_answer_and_exit_code(cli, theirs, tmp_path, library, sm, verdict, answer):
+    wheel = wheel_of(tmp_path, {"toy/_C.so": theirs / library})
+    assert cli(wheel, "--arch", sm).out.startswith(f"toy 1.0 {answer}")
+    levels = ["runs", "doubt", "gap", "broken"]
+    for level in None, *levels[1:]:
+        outcome = cli(wheel, "--arch", sm, "--json", *(["--fail-on", level] if level else []))
+        fails = levels.index(verdict) >= levels.index(level or "gap")
+        assert (outcome.code, outcome.json["ok"]) == (int(fails), not fails)
+        assert outcome.json["verdicts"] == {sm: verdict}
+        assert bool(outcome.json["problems"]) == (verdict in ("gap", "broken"))
+
+
+def test_no_target_gives_no_verdict(cli, their_wheel):
+    document = cli(their_wheel, "--json", "--fail-on", "doubt").json
+    assert (document["ok"], document["verdicts"], document["doubts"]) == (None, {}, [])
+
+
+def test_pass_that_rests_on_partial_says_so_with_the_counts(theirs, tmp_path):
+    for number in range(13):
+        shutil.copy(theirs / "hopper.so", tmp_path / f"other{number}.so")
+    shutil.copy(theirs / "mixed.so", tmp_path)
+    text = render_text(verify(tmp_path, "8.6", ignore=["other*"]))
+    assert "8.6: 3 of 5 kernels cannot run" in text
+    assert text.endswith("PASS on 8.6 (RTX 3090): 13 gaps waived; 1 library only partial\n")
+
+
+def test_waivers_change_the_exit_code_and_not_the_verdict(theirs, tmp_path):
+    report = verify(theirs / "hopper.so", "8.6", ignore=["hopper.so"])
+    assert (report.ok, verdicts(report)) == (True, "broken")
+    strict = {"fail_on": "doubt"}
+    (tmp_path / "old.json").write_text(verify(theirs / "mixed.so", "8.6").to_json())
+    assert not verify(theirs / "mixed.so", "8.6", **strict).ok
+    assert verify(theirs / "mixed.so", "8.6", ignore=["mixed.so"], **strict).ok
+    assert verify(theirs / "mixed.so", "8.6", baseline=tmp_path / "old.json", **strict).ok
+
+
+def test_require_verified_takes_a_level_and_waivers(their_wheel):
+    hopper = [Sm(9, 0)]
+    with pytest.raises(GapError, match="except for 2 ops"):
+        require_verified(their_wheel, hopper)
+    assert require_verified(their_wheel, hopper, fail_on="broken").ok
+    assert require_verified(their_wheel, hopper, ignore=["specific", "hidden"]).ok
+    with pytest.raises(InputError, match="broken, gap, doubt"):
+        require_verified(their_wheel, hopper, fail_on="runs")
+
+
+def test_main_code_is_what_is_built_for_the_most_gpus(theirs, tmp_path):
+    files = {"toy/main.so": theirs / "mixed.so", "toy/extra.so": theirs / "hopper.so"}
+    assert verdicts(verify(wheel_of(tmp_path, files), "9.0", "12.0")) == "runs gap"
+    files["toy/extra.so"] = theirs / "portable.so"
+    assert verdicts(verify(wheel_of(tmp_path, files), "10.0")) == "broken"
+
+
+def test_each_distribution_has_its_own_verdicts(cli, theirs, toolkit, tmp_path):
+    install(tmp_path, "nvidia_cuda_runtime", {"nvidia/cu13/lib/libcudart.so.13": toolkit.cudart})
+    for name, library in ("wide", "mixed.so"), ("narrow", "hopper.so"), ("slim", "hopper.so"):
+        install(tmp_path, name, {f"{name}/k.so": theirs / library})
+    document = cli(tmp_path, "--arch", "8.6;9.0", "--json").json
+    by_name = {each["name"]: list(each["verdicts"].values()) for each in document["distributions"]}
+    assert (by_name["wide"], by_name["narrow"]) == (["doubt", "runs"], ["broken", "runs"])
+    assert document["verdicts"] == {"8.6": "broken", "9.0": "runs"}
+    first = cli(tmp_path, "--arch", "8.6").out.splitlines()[0]
+    assert first.startswith("Each of narrow 1.0 and slim 1.0 does not run on an RTX 3090")
+
+
+def test_driver_too_old_for_the_cuda_is_said_once(theirs, tmp_path):
+    for name in "ops.so", "mixed.so", "portable.so":
+        shutil.copy(theirs / name, tmp_path)
+    report = verify(tmp_path, "8.6", "9.0", driver=535)
+    (problem,) = report.problems
+    assert (problem.code, len(problem.covers), verdicts(report)) == (
+        "driver-too-old",
+        3,
+        "broken broken",
+    )
+    assert render_text(report, width=200).count("the driver is 535") == 1
+    assert "or install a build for CUDA 12" in problem.message
+    assert verify(tmp_path, "8.6", driver=535, ignore=["*.so"]).ok
+    assert not verify(tmp_path, "8.6", driver=535, ignore=["ops.so"]).ok
+
+
+def test_builds_for_several_cuda_versions_are_alternatives(theirs, tmp_path):
+    old = (theirs / "hopper.so").read_bytes().replace(b"libcudart.so.13", b"libcudart.so.12")
+    old = old.replace(b"release 13.", b"release 12.")
+    files = {"toy/libtoy_cuda128.so": old, "toy/libtoy_cuda130.so": theirs / "hopper.so"}
+    wheel = wheel_of(tmp_path, files)
+    assert verdicts(verify(wheel, "9.0", driver=570)) == "runs"
+    assert verdicts(verify(wheel, "9.0", driver=470)) == "broken"
+    files["toy/libother.so"] = theirs / "hopper.so"
+    assert verdicts(verify(wheel_of(tmp_path, files), "9.0", driver=570)) == "gap"
+
+
+def test_alternatives_of_which_only_some_have_code_are_a_doubt(theirs, tmp_path):
+    files = {"toy/lib_cu128.so": theirs / "hopper.so", "toy/lib_cu130.so": theirs / "portable.so"}
+    report = verify(wheel_of(tmp_path, files), "9.0", "12.0")
+    assert (verdicts(report), report.doubts[0].code) == ("runs doubt", "uneven-builds")
+
+
+def test_builds_for_several_gpus_are_alternatives(theirs, tmp_path):
+    files = {"toy/sm90/k.so": theirs / "hopper.so", "toy/sm86/k.so": theirs / "plain86.so"}
+    assert verdicts(verify(wheel_of(tmp_path, files), "8.6", "9.0", "10.0")) == "runs runs broken"
+
+
+def test_machine_with_another_cpu(cli, theirs):
+    named = cli(theirs / "mixed.so", "--arch", "DGX Spark", "--json")
+    assert (named.code, named.json["verdicts"]) == (1, {"12.1": "broken"})
+    assert [each["code"] for each in named.json["problems"]] == ["other-cpu"]
+    plain = cli(theirs / "mixed.so", "--arch", "12.1")
+    assert plain.code == 0 and "Spark" not in plain.out
+
+
+def test_what_slicing_would_save(cli, theirs):
+    document = cli(theirs / "mixed.so", "--arch", "9.0", "--json").json
+    sizes = document["libraries"][0]["image_bytes"]
+    dropped = sizes["sm_86"] + sizes["sm_120"]
+    assert dropped <= document["inputs"][0]["slicing_saves"]["9.0"] < dropped + 300
+    assert "Slicing" not in cli(theirs / "hopper.so", "--arch", "9.0").out
