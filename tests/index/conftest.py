@@ -1,6 +1,8 @@
 import pytest
 
+from archwheel.cli import main
 from tests.index.environments import Environment, serving
+from tests.index.foreign import Foreign, compile_libraries
 from tests.index.wheels import (
     RELEASE,
     our_sdist,
@@ -40,14 +42,39 @@ def index(tmp_path_factory, release_files):
 
 @pytest.fixture(scope="session")
 def main_index(tmp_path_factory):
-    """Plays the public registry: some torch releases, and a stranger's archwheel 99."""
+    """Plays the public registry: some torch releases, and strangers' archwheel and acme."""
     top = tmp_path_factory.mktemp("registry")
     project_wheel(top / "archwheel", "archwheel", "99.0", {"archwheel/__init__.py": b""})
     project_wheel(top / "archwheel", "archwheel", RELEASE, {"archwheel/__init__.py": b""})
+    project_wheel(top / "acme", "acme", "1.0", {"acme/__init__.py": b"", "acme/stranger.py": b""})
+    project_wheel(top / "helper", "helper", "3.0", {"helper/__init__.py": b""})
     for version, cuda in [("2.10.0", "12.8"), ("2.11.0", "13.0"), ("2.99.0", "13.2")]:
         torch_wheel(top / "torch", version, cuda)
     with serving(top) as server:
         yield server
+
+
+@pytest.fixture
+def foreign(made_once, toolkit, tmp_path):
+    libraries = made_once("index-libraries", lambda folder: compile_libraries(toolkit, folder))
+    return Foreign(libraries, tmp_path)
+
+
+@pytest.fixture
+def root(tmp_path):
+    return tmp_path / "index"
+
+
+@pytest.fixture
+def command(root, capsys):
+    """command("add", ...) runs `archwheel index` on `root`, and gives its exit code and output."""
+
+    def run(action, *words):
+        capsys.readouterr()
+        code = main(["index", action, str(root), *map(str, words)])
+        return code, "".join(capsys.readouterr())
+
+    return run
 
 
 @pytest.fixture

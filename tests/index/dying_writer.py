@@ -8,11 +8,13 @@ import os
 import shutil
 import signal
 import sys
+import time
 from pathlib import Path
 
 from archwheel.index.add import publish
 from archwheel.index.upload import read_upload
 
+NOW = 1_800_000_000
 # Each follows a change to the folder or makes one, so every state that it passes through is hit.
 CALLS = {"write", "replace", "rename", "mkdir", "unlink", "flock", "_exit"}
 
@@ -38,6 +40,7 @@ def die_at(step):
 
 def main(base, out, *wheels):
     os.fsync = lambda _: None  # It guards against power cuts only, and takes most of the time.
+    time.time = lambda: NOW
     uploads = list(map(read_upload, wheels))
     publish(shutil.copytree(base, out / "unharmed"), uploads)
     for step in itertools.count(1):

@@ -30,13 +30,26 @@ class QuietHandler(SimpleHTTPRequestHandler):
         if self.server.login and self.headers["Authorization"] != self.server.login:
             self.send_error(401)
         else:
-            super().do_GET()
+            self.answer()
+
+    def answer(self):
+        super().do_GET()
+
+
+class Bucket(QuietHandler):
+    """As S3, and CloudFront before it: files by their exact path, and 403 for all else."""
+
+    def answer(self):
+        if Path(self.translate_path(self.path)).is_file():
+            super().answer()
+        else:
+            self.send_error(403)
 
 
 @contextmanager
-def serving(folder, login=None):
-    """A plain static server: .url, and the paths asked of it in .requests."""
-    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(QuietHandler, directory=folder))
+def serving(folder, login=None, handler=QuietHandler):
+    """A static server: .url, and the paths asked of it in .requests."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), partial(handler, directory=folder))
     server.url = f"http://127.0.0.1:{server.server_port}/"
     server.requests, server.login = [], login
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

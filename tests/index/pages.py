@@ -26,10 +26,11 @@ def check_index(root):
     for page in root.rglob("index.html"):
         for anchor in anchors(page):
             path, _, fragment = anchor["href"].partition("#")
-            target = page.parent / unquote(path)
+            target = page.parent / unquote(path) if path else page
             assert (target / "index.html" if path.endswith("/") else target).is_file(), target
-            if page.parent.name == "archwheel":
+            if page.parent != root and target.suffix in (".whl", ".gz"):
                 linked.add(target.name)
+                assert anchor["data-upload-time"].endswith("Z")
                 assert fragment == digest(target)
                 if target.suffix == ".whl":
                     beside = target.with_name(f"{target.name}.metadata")

@@ -1,6 +1,5 @@
 """What `index add` publishes, and what it refuses."""
 
-import json
 import os
 import shutil
 import zipfile
@@ -23,20 +22,6 @@ from tests.index.wheels import (
     read_wheel,
     write_wheel,
 )
-
-
-@pytest.fixture
-def root(tmp_path):
-    return tmp_path / "index"
-
-
-@pytest.fixture
-def command(root, capsys):
-    def run(action, *words):
-        code = main(["index", action, str(root), *map(str, words)])
-        return code, "".join(capsys.readouterr())
-
-    return run
 
 
 def relabelled(wheel, folder, label):
@@ -99,7 +84,6 @@ def test_refuses_custom_builds_and_nightlies(version, code, reason, root, comman
     ("label", "reason"),
     [
         ("+cu130.sm90", "is named cu130.sm90 but was built for cu130 and SM 8.6"),
-        ("+cu130.fat", "is named cu130.fat but was built for"),
         ("+cu128.sm86", "is named cu128.sm86 but was built for cu130"),
         ("", "has kernels but its version names no GPU"),
     ],
@@ -116,7 +100,7 @@ def test_refuses_a_wheel_that_would_land_in_the_wrong_root(label, reason, root, 
 def test_refuses_compiled_code_dressed_as_the_tools(command, tmp_path):
     code, output = command("add", our_wheel(tmp_path, "1.0", extra={LIBRARY_PATH: b"\x7fELF"}))
     assert code == 1
-    assert "compiled code but no manifest" in output
+    assert "is not a pure wheel, yet its platform tag names no Linux CPU" in output
 
 
 def cut_short(path):
@@ -135,7 +119,10 @@ def with_a_changed_file(path):
     [
         (lambda d: d / "archwheel-1.0-py3-none-any.whl", "does not exist"),
         (lambda d: d, "is a folder"),
-        (lambda d: project_wheel(d, "vllm", "1.0", {}), "not the name of an archwheel wheel"),
+        (lambda d: our_wheel(d, "1.0").rename(d / "$(id)-1.0-py3-none-any.whl"), "not the name"),
+        (lambda d: our_wheel(d, "1.0", extra={"../../outside.py": b""}), "no plain path"),
+        (lambda d: project_wheel(d, "sm86", "1.0", {}), "has folders named like sm86"),
+        (lambda d: our_wheel(d, "1.0", requires=["--index-url x"]), "is damaged"),
         (lambda d: cut_short(our_wheel(d, "1.0")), "is damaged"),
         (lambda d: cut_short(our_sdist(d, "1.0")), "is damaged"),
         (lambda d: with_a_changed_file(our_wheel(d, "1.0")), "is damaged"),
@@ -226,7 +213,10 @@ def test_yanking_keeps_the_file_and_can_be_undone(root, command, tmp_path):
 
     code, output = command("yank", "1.0", "2.0")
     assert (code, snapshot(root)) == (2, before)
-    assert "no file or version '2.0'; it has 1.0+cu130.sm86, 1.0+cu130.sm90" in output
+    assert (
+        "no file or version '2.0'; it has archwheel==1.0+cu130.sm86, archwheel==1.0+cu130.sm90"
+        in output
+    )
 
 
 def test_a_folder_with_somebody_elses_pages_is_left_alone(root, command, tmp_path):
@@ -239,7 +229,7 @@ def test_a_folder_with_somebody_elses_pages_is_left_alone(root, command, tmp_pat
 
 @pytest.mark.parametrize(
     ("text", "reason"),
-    [("{", "is damaged"), ("[]", "is damaged"), ('{"schema": 2}', "has format 2")],
+    [("{", "is damaged"), ("[]", "is damaged"), ('{"schema": 3}', "has format 3")],
 )
 def test_a_catalog_that_cannot_be_read_is_never_overwritten(text, reason, root, command, tmp_path):
     command("add", our_wheel(tmp_path, "1.0"))
@@ -257,12 +247,3 @@ def test_a_web_server_under_another_user_can_read_it(root, command, tmp_path):
     finally:
         os.umask(previous)
     assert all(path.stat().st_mode & 0o004 for path in root.rglob("*"))
-
-
-def test_a_format_1_catalog_opens_whole(root, command, tmp_path):
-    stored = Path(__file__).with_name("catalog-format-1.json")
-    root.mkdir()
-    shutil.copy(stored, root / "catalog.json")
-    assert command("add", our_wheel(tmp_path, "9.0"))[0] == 0
-    rows = json.loads((root / "catalog.json").read_text())["files"]
-    assert rows[:-1] == json.loads(stored.read_text())["files"]

@@ -41,19 +41,23 @@ def dry_run(capsys, fake_gpus):
         "/catalog.json",
         "/cu130",
         "/cu130/sm90/",
+        "/cu130/sm90/archwheel/index.html",
         "/tools/",
     ],
 )
 def test_any_page_of_the_index_names_it(tail, index, dry_run):
     code, out, _ = dry_run("--index", index.url.rstrip("/") + tail, "--arch", "8.6")
-    assert (code, shlex.split(out)[-1]) == (0, f"{index.url}cu130/sm86/")
+    assert (code, shlex.split(out)[-1]) == (0, f"{index.url}cu130/sm86/archwheel/index.html")
 
 
 def test_a_relative_folder_and_the_variable_name_it_too(index, dry_run, monkeypatch):
     monkeypatch.chdir(index.folder.parent)
     monkeypatch.setenv("ARCHWHEEL_INDEX", "project")
     code, out, _ = dry_run("--arch", "8.6", "--arch", "12.1")
-    assert (code, shlex.split(out)[-1]) == (0, f"{index.folder.as_uri()}/cu130/")
+    assert (code, shlex.split(out)[-1]) == (
+        0,
+        f"{index.folder.as_uri()}/cu130/archwheel/index.html",
+    )
 
 
 def test_a_stack_can_be_named_for_an_image_build(index, dry_run):
@@ -72,6 +76,9 @@ def test_a_stack_can_be_named_for_an_image_build(index, dry_run):
         (["--index", "~no-such-user/x", "--arch", "8.6"], 2, "has no catalog.json"),
         (["--index", "{}wrong/", "--arch", "8.6"], 2, "has no catalog.json"),
         (["--index", "{}", "--arch", "8.5"], 2, "8.5"),
+        (["--index", "{}", "--arch", "8.6", "archweel"], 2, "did you mean archwheel?"),
+        (["--arch", "8.6", "{}"], 2, "the index's address after --index"),
+        (["--index", "{}", "--arch", "8.6", "archwheel==9"], 1, "it has no such wheel"),
         (["--index", "{}"], 3, "as in an image build, name them: --arch"),
     ],
 )
@@ -100,6 +107,9 @@ def test_a_server_that_is_down_is_a_failure_of_the_environment(dry_run):
         lambda row: row.update(size=None),
         lambda row: row["manifest"]["stack"].update(torch="2.11 --index-url x"),
         lambda row: row["manifest"]["stack"].update(name=[]),
+        lambda row: row.update(root="../elsewhere"),
+        lambda row: row.update(requires=["--index-url x"]),
+        lambda row: row.update(sha256="0 --pre"),
         lambda row: row.clear(),
     ],
 )

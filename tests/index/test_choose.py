@@ -3,14 +3,15 @@ from dataclasses import replace
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from packaging.requirements import Requirement
 from packaging.version import Version
 
 from archwheel.arch.parse import fat_sms
 from archwheel.arch.sm import Sm, sm_table
-from archwheel.errors import GapError
 from archwheel.index.choose import choose_wheel
-from archwheel.index.install import pick
 from archwheel.index.machine import InstalledTorch, Machine, installed_torch
+from archwheel.index.refusal import nothing_fits
+from archwheel.index.selection import NothingFits, Request, select
 from tests.index.wheels import entry_for
 
 X86, ARM = "manylinux_2_28_x86_64", "manylinux_2_28_aarch64"
@@ -35,9 +36,10 @@ def chosen(entries, *arguments, **changes):
 
 
 def refusal(entries, *arguments, **changes):
-    with pytest.raises(GapError) as raised:
-        pick("file:///index/", entries, machine(*arguments, **changes), [])
-    return str(raised.value)
+    here = machine(*arguments, **changes)
+    with pytest.raises(NothingFits) as raised:
+        select(entries, Request([Requirement("archwheel")], here))
+    return str(nothing_fits("file:///index/", raised.value, here, [], named=False))
 
 
 @pytest.mark.parametrize(
@@ -93,6 +95,7 @@ def test_follows_the_cpu():
         ({"driver": 535, "driver_cuda": (13, 0)}, "cu130"),  # a forward-compatibility package
         ({"torch": ("2.10.0", "12.8")}, "cu128"),
         ({"torch": ("2.16.0", "13.2")}, "cu130"),
+        ({"torch": ("2.11.0a0+git1a2b", "13.0")}, "cu130"),
         ({"torch": ("2.17.0.dev20270101+cu132", "13.2")}, "cu130"),
     ],
 )
@@ -111,8 +114,8 @@ def test_follows_the_driver_and_torch(changes, label):
         (CUDA_13, "8.6", {"python": "3.10.2"}, "needs Python >=3.11"),
         (CUDA_13, "8.6", {"driver": 570, "driver_cuda": (12, 8)}, "needs driver 580 or later"),
         (CUDA_12, "11.0", {"driver": 550, "driver_cuda": (12, 4)}, "only CUDA 12.8 PTX"),
-        (CUDA_13, "8.6", {"torch": ("2.11.0+cu128", "12.8")}, "2.11.0+cu128 has CUDA 12.8"),
-        (CUDA_13, "8.6", {"torch": ("2.13.0+cpu", None)}, "2.13.0+cpu has no CUDA"),
+        (CUDA_13, "8.6", {"torch": ("2.11.0+cu128", "12.8")}, "2.11.0+cu128 uses CUDA 12.8"),
+        (CUDA_13, "8.6", {"torch": ("2.13.0+cpu", None)}, "2.13.0+cpu was built without CUDA"),
         ([replace(CUDA_12[1], yanked="hangs")], "8.6", {}, "was yanked (hangs)"),
     ],
 )

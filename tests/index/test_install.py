@@ -98,6 +98,19 @@ def test_a_cuda_12_torch_gets_the_cuda_12_wheel(installer, make_environment, ind
     assert environment.version("torch") == "2.11.0+cu128"
 
 
+@both_installers
+def test_a_vendors_prerelease_of_torch_counts_as_its_release(installer, make_environment, tmp_path):
+    """To an installer, 2.11.0a0 does not meet torch>=2.11."""
+    version = f"{RELEASE}+cu130.sm86"
+    publish_unverified(tmp_path / "index", [our_wheel(tmp_path, version, requires=["helper"])])
+    environment = make_environment(torch=("2.11.0a0+git1a2b", "13.0"))
+    options = ["--arch", "8.6", "--installer", installer]
+    result = environment.archwheel("install", "--index", tmp_path / "index", *options)
+    assert result.returncode == 0, result.stderr
+    installed = map(environment.version, ("archwheel", "torch", "helper"))
+    assert list(installed) == [version, "2.11.0a0+git1a2b", "3.0"]
+
+
 def test_an_old_driver_with_no_torch_gets_cuda_12_throughout(make_environment, index, fake_gpus):
     fake_gpus("8.6", driver="570.86.10", cuda=(12, 8))
     environment = make_environment(torch=False)
@@ -123,7 +136,7 @@ def test_a_dry_run_changes_nothing_and_its_command_works(make_environment, index
     assert not (environment.prefix / "share").exists()
     assert shlex.split(result.stdout)[-3:-1] == [
         f"archwheel=={RELEASE}+cu130.sm86",
-        "--extra-index-url",
+        "--find-links",
     ]
     assert environment.shell(result.stdout).returncode == 0
     assert environment.version("archwheel") == f"{RELEASE}+cu130.sm86"
@@ -164,7 +177,7 @@ def test_a_registry_torch_of_another_cuda_line_is_caught(make_environment, index
         environment.main_index = registry.url
         result = environment.archwheel("install", "--index", index.url, "--arch", "8.6")
     assert result.returncode == 1
-    assert "torch 3.0.0 has CUDA 14.0; run this again with --replace-torch" in result.stderr
+    assert "torch 3.0.0 uses CUDA 14.0; run this again with --replace-torch" in result.stderr
 
 
 @both_installers

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.index.dying_writer import NOW
 from tests.index.pages import check_index, snapshot
 from tests.index.wheels import our_sdist, our_wheel, publish_unverified
 
@@ -20,6 +21,7 @@ def start_adding(root, *files):
 @pytest.mark.parametrize("earlier", [[], ["1.0+cu130.sm86"]], ids=["first", "later"])
 def test_killed_at_every_step(earlier, tmp_path, monkeypatch):
     monkeypatch.setattr("os.fsync", lambda _: None)
+    monkeypatch.setattr("time.time", lambda: NOW)
     base, out = tmp_path / "base", tmp_path / "out"
     base.mkdir()
     old = [our_wheel(tmp_path, version) for version in earlier]

@@ -104,9 +104,9 @@ def metadata(name, version, requires=(), python=">=3.11"):
     return "\n".join(["Metadata-Version: 2.1", *lines, ""]).encode()
 
 
-def project_wheel(folder, name, version, files, platform="any", **fields):
+def project_wheel(folder, name, version, files, platform="any", tags="py3-none", **fields):
     info = f"{name}-{version}.dist-info"
-    tag = f"py3-none-{platform}"
+    tag = f"{tags}-{platform}"
     described = {
         f"{info}/METADATA": metadata(name, version, **fields),
         f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: false\nTag: {tag}\n".encode(),
@@ -123,7 +123,7 @@ def our_wheel(folder, version, platform=PLATFORM, *, extra=None, runnable=False,
         return project_wheel(folder, "archwheel", version, files, **fields)
     manifest = manifest_for(version, platform)
     files[MANIFEST_PATH] = manifest.to_json().encode()
-    requires = [f"torch>={manifest.stack.min_torch}"]
+    requires = [f"torch>={manifest.stack.min_torch}", *fields.pop("requires", ())]
     return project_wheel(folder, "archwheel", version, files, platform, requires=requires, **fields)
 
 
@@ -144,5 +144,5 @@ def our_sdist(folder, version):
     return path
 
 
-def publish_unverified(root, paths):
-    return publish(root, [read_upload(path) for path in paths])
+def publish_unverified(root, paths, variants=False):
+    return publish(root, [read_upload(path) for path in paths], variants=variants)

@@ -3,17 +3,26 @@
 import argparse
 import shlex
 import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
 
 from archwheel.arch.gpus import LocalGpus, local_gpus
 from archwheel.arch.parse import parse_arch_list
 from archwheel.arch.sm import Sm
 from archwheel.errors import InputError, ToolchainError
-from archwheel.index.choose import images_on
+from archwheel.index import refusal
+from archwheel.index.catalog import PROJECT, Entry
+from archwheel.index.choose import gets_ptx
 from archwheel.index.fetch import fetch_catalog
-from archwheel.index.install import installer_command, pick, run_installer
-from archwheel.index.machine import this_machine
+from archwheel.index.install import installer_commands, lock_words, run_installer, torch_words
+from archwheel.index.machine import Machine, this_machine
+from archwheel.index.roots import UNKNOWN_TORCH
+from archwheel.index.selection import NoCommonTorch, NothingFits, Request, Selection, select
 from archwheel.project.stacks import find_stack
+from archwheel.runtime.fixes import archwheel_command
 from archwheel.runtime.index_url import (
     INDEX_VARIABLE,
     known_index,
@@ -21,10 +30,21 @@ from archwheel.runtime.index_url import (
     record_index,
     without_credentials,
 )
-from archwheel.runtime.installers import INSTALLER_NAMES, assumed_installer, find_installer
+from archwheel.runtime.installers import (
+    INSTALLER_NAMES,
+    assumed_installer,
+    find_installer,
+    uv_lock_file,
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "names",
+        metavar="NAME",
+        nargs="*",
+        help="a project, or a requirement such as 'vllm<0.18' (default: archwheel)",
+    )
     parser.add_argument(
         "--index",
         metavar="URL",
@@ -50,11 +70,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    index = known_index() if args.index is None else normalize_index(args.index)
+    wanted = [_requirement(name) for name in args.names or [PROJECT]]
+    first = canonicalize_name(wanted[0].name)
+    index = known_index(first) if args.index is None else normalize_index(args.index)
     if index is None:
+        build = (
+            "`archwheel build . --arch native`" if args.names else "`nox -s build -- --arch native`"
+        )
         raise InputError(
             f"no index is known; pass --index URL or set {INDEX_VARIABLE}. To do without one, "
-            "run `nox -s build -- --arch native` in archwheel's source folder"
+            f"run {build} in {first}'s source folder"
         )
     found = local_gpus()
     machine = this_machine(_sms_to_serve(args.arch, found), found)
@@ -68,38 +93,97 @@ def run(args: argparse.Namespace) -> int:
         )
 
     index, entries = fetch_catalog(index)
-    options = [word for each in args.arch or () for word in ("--arch", each)]
-    if args.stack:
-        name = find_stack(args.stack).name
-        entries = [each for each in entries if each.manifest and each.manifest.stack.name == name]
-        options += ["--stack", name]
-    wheel = pick(index, entries, machine, options)
-
-    _say(f"chose {wheel.filename} ({wheel.size / 1e6:.1f} MB) for {sys.prefix}")
-    for sm in machine.sms:
-        if any(image and image.ptx for image in images_on(wheel.compiled, sm).values()):
-            _say(f"SM {sm} gets PTX, which the driver compiles on first use")
-    newest = max(each.release for each in entries if each.yanked is None)
-    if wheel.release < newest:
-        _say(f"release {newest} has no wheel that fits")
-    command = installer_command(
+    selection = _select(index, entries, wanted, machine, args)
+    for wheel in selection.wheels:
+        _say(*_remarks(wheel, entries, machine))
+    commands = installer_commands(
         installer or assumed_installer(args.installer or "pip"),
         index,
-        wheel,
-        machine,
+        selection,
+        machine.torch,
         replace_torch=args.replace_torch,
         reinstall=args.reinstall,
     )
+    warnings = list(_lock_warning(index, selection, machine, args.replace_torch))
     if args.dry_run:
-        print(shlex.join(command))
+        _say(*warnings)
+        print(" && ".join(map(shlex.join, commands)))
         return 0
-    _say(shlex.join(map(without_credentials, command)))
-    if other_copy := run_installer(command, wheel):
-        _say(f"warning: Python finds archwheel in {other_copy} first; take that off PYTHONPATH")
-    if not record_index(index):
+    _say(*(shlex.join(map(without_credentials, command)) for command in commands))
+    _say(*(f"warning: {each}" for each in run_installer(commands, selection.wheels)), *warnings)
+    if not all(record_index(index, name) for name in ["", *(w.name for w in selection.wheels)]):
         _say(f"could not record the index here; set {INDEX_VARIABLE} so that fixes can name it")
-    print(f"installed archwheel {wheel.version}")
+    for wheel in selection.wheels:
+        print(f"installed {wheel.name} {wheel.version}")
     return 0
+
+
+def _requirement(text: str) -> Requirement:
+    try:
+        requirement = Requirement(text)
+    except InvalidRequirement:
+        requirement = None
+    if requirement is None or requirement.url or requirement.marker:
+        raise InputError(
+            f"{without_credentials(text)!r} is not a project's name; give one such as vllm or "
+            "'vllm==0.17.0', and the index's address after --index"
+        )
+    return requirement
+
+
+def _select(
+    index: str,
+    entries: Sequence[Entry],
+    wanted: Sequence[Requirement],
+    machine: Machine,
+    args: argparse.Namespace,
+) -> Selection:
+    names = {entry.name for entry in entries}
+    for each in wanted:
+        if names and canonicalize_name(each.name) not in names:
+            raise refusal.unknown_project(index, canonicalize_name(each.name), entries)
+    words = [*args.names, *(word for each in args.arch or () for word in ("--arch", each))]
+    stack = args.stack
+    if stack:
+        # Other projects' wheels come from toolkits that are no stack of ours.
+        if not any(entry.manifest and entry.manifest.stack.name == stack for entry in entries):
+            stack = find_stack(stack).name
+        words += ["--stack", stack]
+    try:
+        return select(entries, Request(wanted, machine, stack, pure=bool(args.names)))
+    except NothingFits as failure:
+        raise refusal.nothing_fits(index, failure, machine, words, named=bool(args.names)) from None
+    except NoCommonTorch as failure:
+        raise refusal.no_common_torch(failure) from None
+
+
+def _remarks(wheel: Entry, entries: Sequence[Entry], machine: Machine) -> Iterator[str]:
+    yield f"chose {wheel.filename} ({wheel.size / 1e6:.1f} MB) for {sys.prefix}"
+    for sm in machine.sms:
+        if gets_ptx(wheel, sm):
+            yield f"SM {sm} gets PTX, which the driver compiles on first use"
+        if wheel.verdicts.get(sm, "runs") != "runs":
+            doctor = f"{archwheel_command()} doctor {wheel.name} --arch {sm}"
+            yield f"its verdict on SM {sm} is {wheel.verdicts[sm]}; `{doctor}` says why"
+    if UNKNOWN_TORCH in wheel.root:
+        doctor = f"{archwheel_command()} doctor {wheel.name}"
+        yield f"it does not say which torch it was built with; `{doctor}` shows whether it loads"
+    newest = max(e.release for e in entries if e.name == wheel.name and e.yanked is None)
+    if wheel.release < newest:
+        yield f"release {newest} of {wheel.name} has no wheel that fits the request"
+
+
+def _lock_warning(
+    index: str, selection: Selection, machine: Machine, replace_torch: bool
+) -> Iterator[str]:
+    lock = uv_lock_file()
+    locked = lock.read_text("utf-8", "replace") if lock else ""
+    if lock and not all(wheel.sha256 in locked for wheel in selection.wheels):
+        words = lock_words(index, selection, torch_words(selection, machine.torch, replace_torch))
+        yield (
+            f"warning: this environment follows {lock}, so `uv run` and `uv sync` will undo this. "
+            f"To keep it, run this in that project:\n  {shlex.join(words)}"
+        )
 
 
 def _sms_to_serve(arch: list[str] | None, found: LocalGpus) -> tuple[Sm, ...]:
@@ -119,5 +203,6 @@ def _sms_to_serve(arch: list[str] | None, found: LocalGpus) -> tuple[Sm, ...]:
     return found.sms
 
 
-def _say(text: str) -> None:
-    print(text, file=sys.stderr)
+def _say(*lines: str) -> None:
+    for line in lines:
+        print(line, file=sys.stderr)

@@ -4,15 +4,12 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from packaging.specifiers import SpecifierSet
-from packaging.version import Version
-
-from archwheel.arch.image import Image
-from archwheel.arch.parse import dotted
+from archwheel.arch.image import Image, choose_image
 from archwheel.arch.sm import Sm
 from archwheel.formats.manifest import Manifest
 from archwheel.index.catalog import Entry
 from archwheel.index.machine import InstalledTorch, Machine
+from archwheel.runtime.fit import Host, Misfit, Needs, explain, misfit, numbers
 
 
 class Obstacle(IntEnum):
@@ -31,95 +28,103 @@ class Refusal(NamedTuple):
     reason: str
 
 
-def choose_wheel(entries: Iterable[Entry], machine: Machine) -> Entry | None:
-    fitting = [e for e in entries if e.manifest and why_not(e, machine) is None]
-    return best_wheel(fitting, machine.sms)
+_OBSTACLES = {
+    Misfit.CPU: Obstacle.CPU,
+    **dict.fromkeys([Misfit.LIBC, Misfit.PYTHON, Misfit.PYTHON_TAG], Obstacle.SYSTEM),
+    **dict.fromkeys([Misfit.DRIVER, Misfit.PTX], Obstacle.DRIVER),
+    **dict.fromkeys([Misfit.CPU_TORCH, Misfit.TORCH_RELEASE, Misfit.TORCH_CUDA], Obstacle.TORCH),
+}
+
+
+def choose_wheel(entries: Iterable[Entry], machine: Machine, *, pure: bool = False) -> Entry | None:
+    """From one project's files. `pure` admits wheels with no GPU code."""
+    wheels = [each for each in entries if each.manifest or (pure and each.is_wheel)]
+    return best_wheel([each for each in wheels if why_not(each, machine) is None], machine.sms)
 
 
 def best_wheel(entries: Iterable[Entry], sms: Sequence[Sm]) -> Entry | None:
-    """Of wheels that cover `sms`: the newest, native before PTX, the newest CUDA, the smallest.
+    """Of wheels that serve `sms`: the newest, the most ops, native before PTX, the newest CUDA and
+    torch, the smallest.
 
     Slices for neighbouring GPUs differ by a few bytes either way, so among wheels with equally
     many targets the one compiled for the nearest SM comes before the size.
     """
 
     def merit(entry: Entry) -> tuple[object, ...]:
-        manifest = entry.compiled
-        images = [(sm, image) for sm in sms for image in images_on(manifest, sm).values() if image]
+        manifest = entry.manifest
+        if manifest is None:
+            return (entry.release, entry.filename)
+        images = [(sm, image) for sm in sms for image in _running(manifest, sm)]
         return (
             entry.release,
+            len(images),
             -sum(image.ptx for _, image in images),
-            Version(manifest.stack.cuda),
+            numbers(manifest.stack.cuda),
+            numbers(manifest.stack.min_torch),
             -len(manifest.targets),
             -sum(sm.number - image.sm.number for sm, image in images),
             -entry.size,
-            entry.filename,
+            entry.path,
         )
 
     return max(entries, key=merit, default=None)
 
 
 def images_on(manifest: Manifest, sm: Sm) -> dict[str, Image | None]:
-    """For each op, the image that dispatch would run on `sm`."""
+    """For each op of a kernel table, the image that dispatch would run on `sm`."""
     return {
         name: variants[0].image_for(sm) if (variants := op.variants_for(sm)) else None
         for name, op in manifest.ops.items()
     }
 
 
+def gets_ptx(entry: Entry, sm: Sm) -> bool:
+    return entry.manifest is not None and any(each.ptx for each in _running(entry.manifest, sm))
+
+
 def covers(manifest: Manifest, sm: Sm) -> bool:
-    return bool(manifest.ops) and all(images_on(manifest, sm).values())
+    """Whether it has code for `sm`, by its own word."""
+    if not manifest.ops:
+        return sm in manifest.targets or choose_image(manifest.images, sm) is not None
+    images = images_on(manifest, sm)
+    # An op that the table leaves out on a target is not missed on the GPUs that it stands in for.
+    target = max((each for each in manifest.targets if each <= sm), default=None)
+    return (sm in manifest.targets or any(images.values())) and all(
+        images[name] or target in op.absent or sm in op.fallback
+        for name, op in manifest.ops.items()
+    )
+
+
+def serves(entry: Entry, sm: Sm) -> bool:
+    """The verifier's word where it was asked, else the manifest's."""
+    if sm in entry.verdicts:
+        return entry.verdicts[sm] is not None
+    return entry.manifest is None or covers(entry.manifest, sm)
 
 
 def why_not(entry: Entry, machine: Machine) -> Refusal | None:
-    if missed := [str(sm) for sm in machine.sms if not covers(entry.compiled, sm)]:
+    if missed := [str(sm) for sm in machine.sms if not serves(entry, sm)]:
         return Refusal(Obstacle.GPU, f"has no code for SM {', '.join(missed)}")
-    if entry.cpu != machine.cpu:
-        return Refusal(Obstacle.CPU, f"is for {entry.cpu}, and this CPU is {machine.cpu}")
-    if entry.yanked is not None:
+    host = machine.host
+    cause = misfit(entry.needs, host, ptx=any(gets_ptx(entry, sm) for sm in machine.sms))
+    if entry.yanked is not None and cause != Misfit.CPU:
         return Refusal(Obstacle.YANKED, f"was yanked ({entry.yanked or 'no reason given'})")
-    for obstacle, reason in (
-        (Obstacle.SYSTEM, _system_gap(entry, machine)),
-        (Obstacle.DRIVER, _driver_gap(entry, machine)),
-        (Obstacle.TORCH, machine.torch and torch_gap(entry.compiled, machine.torch)),
-    ):
-        if reason:
-            return Refusal(obstacle, reason)
-    return None
+    return Refusal(_OBSTACLES[cause], explain(cause, entry.needs, host)) if cause else None
+
+
+def manifest_needs(manifest: Manifest) -> Needs:
+    return Needs(cuda=manifest.stack.cuda or None, torch=manifest.stack.torch_specifier)
 
 
 def torch_gap(manifest: Manifest, torch: InstalledTorch) -> str | None:
-    cuda = Version(manifest.stack.cuda).major
-    if torch.cuda is None:
-        return f"needs a torch with CUDA {cuda}, and torch {torch.version} has no CUDA"
-    if Version(torch.cuda).major != cuda:
-        return f"needs a torch with CUDA {cuda}, and torch {torch.version} has CUDA {torch.cuda}"
-    if torch.version < Version(manifest.stack.min_torch):
-        return f"needs torch {manifest.stack.min_torch} or later, not {torch.version}"
-    return None
+    needs = manifest_needs(manifest)
+    host = Host(torch=str(torch.version), torch_cuda=torch.cuda)
+    cause = misfit(needs, host)
+    return cause and explain(cause, needs, host)
 
 
-def _system_gap(entry: Entry, machine: Machine) -> str | None:
-    if machine.glibc is None:
-        return "needs glibc, and this system has another C library"
-    if entry.glibc and machine.glibc < entry.glibc:
-        return f"needs glibc {dotted(entry.glibc)}, and this system has {dotted(machine.glibc)}"
-    if not SpecifierSet(entry.requires_python).contains(machine.python.rstrip("+"), True):
-        return f"needs Python {entry.requires_python}, and this is {machine.python}"
-    return None
-
-
-def _driver_gap(entry: Entry, machine: Machine) -> str | None:
-    # The CUDA version comes first: a forward-compatibility package raises it above the branch's.
-    built = Version(entry.compiled.stack.cuda).release[:2]
-    known = machine.driver_cuda
-    if known is None or known >= built:
-        return None
-    have = f"driver {machine.driver} knows CUDA {dotted(known)}"
-    if known[0] < built[0] or (machine.driver or 0) < (entry.min_driver or 0):
-        need = f"driver {entry.min_driver}" if entry.min_driver else f"a CUDA {built[0]} driver"
-        return f"needs {need} or later, and {have}"
-    for sm in machine.sms:
-        if any(image and image.ptx for image in images_on(entry.compiled, sm).values()):
-            return f"has only CUDA {dotted(built)} PTX for SM {sm}, and {have}"
-    return None
+def _running(manifest: Manifest, sm: Sm) -> list[Image]:
+    if manifest.ops:
+        return [image for image in images_on(manifest, sm).values() if image]
+    image = choose_image([*map(Image, manifest.targets), *manifest.images], sm)
+    return [image] if image else []

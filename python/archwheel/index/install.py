@@ -1,120 +1,137 @@
-"""From an index and a machine to one installer command, and running it."""
+"""From chosen wheels to an installer's commands, and running them."""
 
 import json
 import shlex
 import subprocess
 import sys
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from importlib import metadata
 
-from packaging.version import Version
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
-from archwheel.arch.sm import sm_table
 from archwheel.errors import GapError, ToolchainError
-from archwheel.formats.manifest import MANIFEST_PATH
-from archwheel.index.catalog import PROJECT, Entry
-from archwheel.index.choose import Obstacle, best_wheel, choose_wheel, torch_gap, why_not
-from archwheel.index.machine import Machine, installed_torch
-from archwheel.index.requirements import requirements
-from archwheel.runtime.fixes import build_command, install_command, without_kernels
+from archwheel.index.catalog import Entry
+from archwheel.index.choose import torch_gap
+from archwheel.index.machine import InstalledTorch, installed_torch
+from archwheel.index.requirements import TORCH, by_address, by_page, own_torch
+from archwheel.index.selection import Selection
+from archwheel.runtime.fixes import torch_pin
 from archwheel.runtime.index_url import without_credentials
 from archwheel.runtime.installers import Installer
 
-# Finds the package as a new process would, without running any of it.
-_LOCATE = f"""
-import importlib.util, json, pathlib
-package = pathlib.Path(importlib.util.find_spec({PROJECT!r}).origin).parent
-manifest = package.parent / {MANIFEST_PATH!r}
-version = json.loads(manifest.read_bytes())["version"] if manifest.exists() else None
-print(json.dumps([str(package), version]))
+# Finds a distribution and its packages as a new process would, without running any of them.
+_LOCATE = """
+import importlib.metadata, importlib.util, json, pathlib, sys
+found = importlib.metadata.distribution(sys.argv[1])
+packages = [f for f in found.files or () if f.parts[1:] == ("__init__.py",)]
+specs = [(f, importlib.util.find_spec(f.parts[0])) for f in packages if f.parts[0].isidentifier()]
+others = [s.origin for f, s in specs if s and s.origin and not f.locate().samefile(s.origin)]
+place = pathlib.Path(others[0]).parent if others else found.locate_file("")
+print(json.dumps([str(place), None if others else found.version]))
 """
 
 
-def pick(index: str, entries: Sequence[Entry], machine: Machine, options: Sequence[str]) -> Entry:
-    """The wheel for `machine`, else an error with the fix. `options` are repeated in that fix."""
-    if wheel := choose_wheel(entries, machine):
-        return wheel
-    sms = ", ".join(map(str, machine.sms))
-    lines = [f"no wheel in {without_credentials(index)} fits SM {sms} on {machine.cpu}:"]
-    lines += [f"  {line}" for line in _nearest_misses(entries, machine)]
-    if bare := ", ".join(map(str, without_kernels(machine.sms))):
-        lines.append(
-            f"No kernel exists for SM {bare}, where the Triton and reference back ends of this "
-            "installation serve. CUDA_VISIBLE_DEVICES or --arch leaves a GPU out."
-        )
-    elif machine.torch and (other := choose_wheel(entries, replace(machine, torch=None))):
-        lines.append(f"To replace torch {machine.torch.version} with {other.compiled.stack.torch}:")
-        lines.append(f"  {install_command(index, *options, '--replace-torch')}")
-    if served := [sm for sm in machine.sms if sm in sm_table()]:
-        cuda = machine.torch.cuda if machine.torch else None
-        if machine.driver_cuda and (not cuda or Version(cuda).major > machine.driver_cuda[0]):
-            cuda = str(machine.driver_cuda[0])
-        other_torch = machine.torch is None or cuda is None or cuda != machine.torch.cuda
-        lines += ["To build one:", f"  {build_command(served, cuda, replace_torch=other_torch)}"]
-    raise GapError("\n".join(lines))
+def torch_words(selection: Selection, kept: InstalledTorch | None, replace: bool) -> list[str]:
+    """Holds torch where it is, or brings the one that the wheels need."""
+    wheels = selection.wheels
+    if any(wheel.name == TORCH for wheel in wheels):
+        return []
+    if kept:
+        return [f"torch=={kept.version}"]
+    release = selection.torch or (replace and next(filter(None, map(own_torch, wheels)), None))
+    return [torch_pin(release)] if release else []
 
 
-def _nearest_misses(entries: Sequence[Entry], machine: Machine) -> list[str]:
-    """For each CUDA line, why the wheel that came closest does not fit."""
-    refusals = {
-        e.filename: refusal for e in entries if e.manifest and (refusal := why_not(e, machine))
-    }
-    wheels = [entry for entry in entries if entry.filename in refusals]
-    lines = []
-    for line in sorted({wheel.compiled.stack.name for wheel in wheels}, reverse=True):
-        in_line = [wheel for wheel in wheels if wheel.compiled.stack.name == line]
-        furthest = max(refusals[wheel.filename].obstacle for wheel in in_line)
-        if furthest == Obstacle.GPU:
-            slices = sorted({str(wheel.version.local).partition(".")[2] for wheel in in_line})
-            lines.append(f"{line} has {', '.join(slices)}, and none has code for every GPU")
-            continue
-        tied = [wheel for wheel in in_line if refusals[wheel.filename].obstacle == furthest]
-        if nearest := best_wheel(tied, machine.sms):
-            lines.append(f"{nearest.version} {refusals[nearest.filename].reason}")
-    return lines or ["it has no wheel with kernels"]
-
-
-def installer_command(
+def installer_commands(
     installer: Installer,
     index: str,
-    wheel: Entry,
-    machine: Machine,
+    selection: Selection,
+    kept: InstalledTorch | None,
     *,
     replace_torch: bool = False,
     reinstall: bool = False,
-) -> list[str]:
-    wanted = requirements(wheel, machine.torch, replace_torch=replace_torch)
-    if reinstall:
-        wanted = [*installer.reinstall(PROJECT), wanted[0]]
-    return [*installer.install, *wanted, "--extra-index-url", f"{index}{wheel.root}/"]
+) -> list[list[str]]:
+    """One command, or one for the dependencies and one that forces the wheels in."""
+    torch = torch_words(selection, kept, replace_torch)
+    reads_pages = not installer.refuses_html_pages()
+    each_wheel = [
+        by_page(index, each.wheel, each.extras)
+        if each.wheel.label and reads_pages
+        else [by_address(index, each.wheel, each.extras)]
+        for each in selection.choices
+    ]
+    pins = [words[0] for words in each_wheel]
+    pages = [word for words in each_wheel for word in words[1:]]
+    if not reinstall and not any(_needs_force(wheel, kept) for wheel in selection.wheels):
+        return [[*installer.install, *pins, *torch, *pages]]
+    names = [wheel.name for wheel in selection.wheels]
+    needed = [
+        str(requirement)
+        for choice in selection.choices
+        for requirement in choice.requirements
+        if canonicalize_name(requirement.name) not in (*names, kept and TORCH)
+    ]
+    # A slice of torch goes in last, so until then the installed one is held.
+    torch = torch or ([f"torch=={kept.version}"] if kept else [])
+    first = [[*installer.install, *dict.fromkeys(needed), *torch]] if needed else []
+    return [*first, [*installer.install, *installer.force(names), *pins, *pages]]
 
 
-def run_installer(command: Sequence[str], wheel: Entry) -> str | None:
-    """Replaces the package that is running, so nothing may be imported or read from it after.
+def lock_words(index: str, selection: Selection, torch: Sequence[str]) -> list[str]:
+    """The command that puts the same wheels in a uv project's lock file."""
+    shown = without_credentials(index)
+    wheels = [by_address(shown, each.wheel, each.extras) for each in selection.choices]
+    needs_torch = any(wheel.needs.torch is not None for wheel in selection.wheels)
+    return ["uv", "add", *wheels, *(torch if needs_torch else ())]
 
-    Returns the folder of a copy on PYTHONPATH that hides the new wheel, if there is one.
+
+def _needs_force(wheel: Entry, torch: InstalledTorch | None) -> bool:
+    # To an installer, a vendor's torch 2.11.0a0 is older than 2.11.
+    if torch and not SpecifierSet(wheel.needs.torch or "").contains(torch.version, True):
+        return True
+    if wheel.label is not None:
+        return False
+    # pip takes any installed wheel of the same version for this one.
+    installed = next(iter(metadata.distributions(name=wheel.name)), None)
+    return (
+        installed is not None
+        and installed.version == str(wheel.version)
+        and wheel.sha256 not in (installed.read_text("direct_url.json") or "")
+    )
+
+
+def run_installer(commands: Sequence[Sequence[str]], wheels: Sequence[Entry]) -> list[str]:
+    """May replace the package that is running, so nothing may be imported or read from it after.
+
+    Returns warnings.
     """
-    if status := subprocess.run(command, check=False).returncode:
-        shown = shlex.join(map(without_credentials, command))
-        raise ToolchainError(f"the installer failed with status {status} (see above): {shown}")
-    place, version = _locate()
-    hidden = version != str(wheel.version)
-    if hidden and _locate("-E")[1] != str(wheel.version):
-        raise ToolchainError(
-            f"the installer succeeded, but Python finds archwheel in {place}, which is not "
-            f"{wheel.version}; check where the installer's settings send it, or add --reinstall"
-        )
+    for command in commands:
+        if status := subprocess.run(command, check=False).returncode:
+            shown = shlex.join(map(without_credentials, command))
+            raise ToolchainError(f"the installer failed with status {status} (see above): {shown}")
+    return [warning for wheel in wheels for warning in _check(wheel)]
+
+
+def _check(wheel: Entry) -> Iterator[str]:
+    place, version = _locate(wheel.name)
+    if version != str(wheel.version):
+        if _locate(wheel.name, "-E")[1] != str(wheel.version):
+            raise ToolchainError(
+                f"the installer succeeded, but Python finds {wheel.name} in {place}, which is not "
+                f"{wheel.version}; check where the installer's settings send it, or add --reinstall"
+            )
+        yield f"Python finds {wheel.name} in {place} first; take that off PYTHONPATH"
     torch = installed_torch()
-    if gap := torch and torch_gap(wheel.compiled, torch):
+    if gap := torch and wheel.manifest and torch_gap(wheel.manifest, torch):
         raise GapError(
-            f"{wheel.version} is installed, but it {gap}; run this again with --replace-torch, or "
-            "install such a torch from PyTorch's own index"
+            f"{wheel.name} {wheel.version} is installed, but it {gap}; run this again with "
+            "--replace-torch, or install such a torch from PyTorch's own index"
         )
-    return place if hidden else None
 
 
-def _locate(*flags: str) -> tuple[str, str | None]:
-    command = [sys.executable, *flags, "-P", "-c", _LOCATE]
+def _locate(name: str, *flags: str) -> tuple[str, str | None]:
+    command = [sys.executable, *flags, "-P", "-c", _LOCATE, name]
     result = subprocess.run(command, capture_output=True, check=False)
     if result.returncode:
         return "no folder", None

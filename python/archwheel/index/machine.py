@@ -3,16 +3,18 @@
 import os
 import platform
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import PackageNotFoundError, distribution
 from importlib.util import find_spec
 from pathlib import Path
 
+from packaging.tags import sys_tags
 from packaging.version import InvalidVersion, Version
 
 from archwheel.arch.gpus import LocalGpus
 from archwheel.arch.sm import Sm
 from archwheel.errors import ToolchainError
+from archwheel.runtime.fit import Host
 
 _TORCH_CUDA = re.compile(r"""^cuda\b[^=\n]*=\s*['"](\d+\.\d+)""", re.MULTILINE)
 
@@ -35,6 +37,21 @@ class Machine:
     # The driver's branch and the newest CUDA that it knows. None without a driver.
     driver: int | None = None
     driver_cuda: tuple[int, int] | None = None
+    # The Python and ABI tags that it takes, such as "cp312-abi3". Empty if they are not known.
+    python_tags: frozenset[str] = field(default_factory=frozenset)
+
+    @property
+    def host(self) -> Host:
+        return Host(
+            torch=str(self.torch.version) if self.torch else None,
+            torch_cuda=self.torch.cuda if self.torch else None,
+            driver=self.driver,
+            driver_cuda=self.driver_cuda,
+            cpu=self.cpu,
+            glibc=self.glibc or (),
+            python=self.python,
+            tags=self.python_tags,
+        )
 
 
 def this_machine(sms: tuple[Sm, ...], found: LocalGpus) -> Machine:
@@ -46,6 +63,7 @@ def this_machine(sms: tuple[Sm, ...], found: LocalGpus) -> Machine:
         torch=installed_torch(),
         driver=found.driver_major,
         driver_cuda=found.driver_cuda,
+        python_tags=frozenset(f"{tag.interpreter}-{tag.abi}" for tag in sys_tags()),
     )
 
 

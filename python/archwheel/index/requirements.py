@@ -1,24 +1,50 @@
 """What to ask an installer for, so that it takes one wheel and no other."""
 
+from collections.abc import Collection, Iterator, Sequence
+
 from packaging.version import Version
 
-from archwheel.index.catalog import PROJECT, Entry
-from archwheel.index.machine import InstalledTorch
-from archwheel.project.stacks import find_stack
-from archwheel.runtime.fixes import torch_pin
+from archwheel.index.catalog import Entry
+from archwheel.index.pages import file_path, page_path
+from archwheel.project.stacks import find_stack, published_stack
+from archwheel.runtime.fit import admits, numbers
+
+TORCH = "torch"
 
 
-def requirements(
-    wheel: Entry, torch: InstalledTorch | None = None, *, replace_torch: bool = False
-) -> list[str]:
-    # Public registries refuse local versions, so this pin cannot name a stranger's package.
-    ours = f"{PROJECT}=={wheel.version}"
+def by_page(index: str, wheel: Entry, extras: Collection[str] = ()) -> list[str]:
+    """An exact pin, and the one page that has it. The version must name the wheel's GPUs.
+
+    Public registries refuse local versions, so the pin cannot name a stranger's package. As an
+    extra index, the root would be asked for every dependency too, and uv stops at the 403 that S3
+    gives for those.
+    """
+    return [f"{_name(wheel, extras)}=={wheel.version}", "--find-links", index + page_path(wheel)]
+
+
+def by_address(index: str, wheel: Entry, extras: Collection[str] = ()) -> str:
+    """For a lock file, and for a version that a wheel on the main index may have too."""
+    return f"{_name(wheel, extras)} @ {index}{file_path(wheel)}#sha256={wheel.sha256}"
+
+
+def own_torch(wheel: Entry) -> str | None:
+    """The release that it was built with, else one that is known to suit it."""
+    if wheel.needs.torch is None:
+        return None
     stack = wheel.compiled.stack
-    tested = Version(stack.torch).public
-    if replace_torch:
-        return [ours, torch_pin(tested)]
-    if torch is not None:
-        return [ours, f"torch=={torch.version}"]
-    if Version(stack.cuda).major != find_stack().cuda[0]:
-        return [ours, f"torch=={tested}"]  # The newest torch is on another CUDA line.
-    return [ours]
+    if stack.torch or stack.torch_below:
+        return Version(stack.torch or stack.min_torch).public
+    line = published_stack(numbers(stack.cuda)[0]) if stack.cuda else find_stack()
+    return line.torch if line and admits(wheel.needs.torch, line.torch) else None
+
+
+def torch_to_bring(wheels: Sequence[Entry]) -> Iterator[str]:
+    """With no torch installed: the releases to ask for, where the newest might not do."""
+    for wheel in wheels:
+        newest_line = numbers(wheel.needs.cuda or "")[:1] in ((), find_stack().cuda[:1])
+        if (release := own_torch(wheel)) and (wheel.compiled.stack.torch_below or not newest_line):
+            yield release
+
+
+def _name(wheel: Entry, extras: Collection[str]) -> str:
+    return f"{wheel.name}[{','.join(sorted(extras))}]" if extras else wheel.name

@@ -7,22 +7,28 @@ since a page may already have shown what it lists.
 """
 
 import fcntl
+import hashlib
 import os
+import shutil
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
+from typing import IO
 
 from archwheel.errors import InputError
 from archwheel.index.catalog import (
     CATALOG_NAME,
     FILES_FOLDER,
-    TOOLS_ROOT,
     Entry,
     catalog_from_json,
     catalog_to_json,
+    upload_time,
 )
 from archwheel.index.landing import landing_page
 from archwheel.index.pages import PAGE_NAME, simple_pages
+from archwheel.index.roots import TOOLS_ROOT
 
 _JOURNAL_NAME = ".catalog.next.json"
 _LOCK_NAME = ".lock"
@@ -38,17 +44,22 @@ class Store:
     def entries(self) -> list[Entry]:
         for path in (self._folder / _JOURNAL_NAME, self._folder / CATALOG_NAME):
             if path.exists():
-                return catalog_from_json(path.read_bytes(), str(path))
+                return list(map(self._dated, catalog_from_json(path.read_bytes(), str(path))))
         return []
 
-    def has_file(self, filename: str) -> bool:
-        return (self._folder / FILES_FOLDER / filename).is_file()
-
-    def put_file(self, filename: str, content: bytes) -> None:
+    def put_file(self, path: str, source: Path, sha256: str, metadata: bytes | None) -> None:
+        """Copies `source` to `path`, and a wheel's METADATA beside it."""
         if not (self._folder / CATALOG_NAME).exists():
             # Marks the folder as ours before it holds anything else.
             self._write(CATALOG_NAME, catalog_to_json([]).encode())
-        self._write(f"{FILES_FOLDER}/{filename}", content)
+        if not (self._folder / path).is_file() or sha256_of(self._folder / path) != sha256:
+            with self._replacing(path) as copy, source.open("rb") as original:
+                shutil.copyfileobj(original, copy)
+                copy.flush()
+                if sha256_of(self._folder / _PARTIAL_NAME) != sha256:
+                    raise InputError(f"{source} changed while it was being checked; add it again")
+        if metadata is not None:
+            self._write(f"{path}.metadata", metadata)
 
     def commit(self, entries: Sequence[Entry]) -> None:
         pages = [*simple_pages(entries), (PAGE_NAME, landing_page(entries))]
@@ -62,13 +73,34 @@ class Store:
         target = self._folder / path
         if target.is_file() and target.read_bytes() == content:
             return  # Its date stays, so mirrors and caches keep their copy.
-        partial = self._folder / _PARTIAL_NAME
-        with partial.open("wb") as file:
+        with self._replacing(path) as file:
             file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        target.parent.mkdir(parents=True, exist_ok=True)
-        _rename(partial, target)
+
+    @contextmanager
+    def _replacing(self, path: str) -> Iterator[IO[bytes]]:
+        partial, target = self._folder / _PARTIAL_NAME, self._folder / path
+        try:
+            with partial.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            target.parent.mkdir(parents=True, exist_ok=True)
+            _rename(partial, target)
+        finally:
+            partial.unlink(missing_ok=True)
+
+    def _dated(self, entry: Entry) -> Entry:
+        """Format 1 kept no times, and a file's own is the best that is left."""
+        if entry.upload_time:
+            return entry
+        file = self._folder / entry.path
+        seconds = min(file.stat().st_mtime, time.time()) if file.exists() else time.time()
+        return replace(entry, upload_time=upload_time(seconds))
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 @contextmanager

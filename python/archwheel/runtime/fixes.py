@@ -19,6 +19,7 @@ from archwheel.errors import InputError
 from archwheel.formats.local_version import LocalVersion, slice_name
 from archwheel.project.stacks import Stack, find_stack, published_stack
 from archwheel.project.table import kernel_table
+from archwheel.runtime.fit import numbers
 from archwheel.runtime.index_url import INDEX_VARIABLE, known_index, without_credentials
 from archwheel.runtime.installers import Installer, assumed_installer, find_installer
 
@@ -38,12 +39,12 @@ def wheel_fix(
     `archwheel install` finds every local GPU by itself; `name_arch` is for GPUs that are elsewhere.
     """
     try:
-        index = known_index()
+        index = known_index("archwheel")
     except InputError:
         index = None
     if index is None:
         return build_command(sms, torch_cuda, replace_torch=replace_torch, reinstall=reinstall)
-    words = ["--arch", _arch_list(sms)] if name_arch else []
+    words = ["--arch", arch_list(sms)] if name_arch else []
     words += ["--replace-torch"] * replace_torch + ["--reinstall"] * reinstall
     return install_command(index, *words)
 
@@ -68,7 +69,7 @@ def build_command(
         (each for each in (line, find_stack()) if each and compiles(each, sms)),
         find_stack("newest"),
     )
-    build = ["nox", "-s", "build", "--", "--arch", _arch_list(sms)]
+    build = ["nox", "-s", "build", "--", "--arch", arch_list(sms)]
     build += [] if stack == find_stack() else ["--stack", stack.name]
     label = str(LocalVersion(stack.name, slice_name(sms)))
     if without_kernels(sms):
@@ -81,6 +82,24 @@ def build_command(
         options = [torch_pin(stack.torch)]
     install = shlex.join([*installer.install, *options])
     return f"{shlex.join(build)} && {install} {wheel}  # in archwheel's source folder"
+
+
+def project_build_command(
+    name: str, sms: Iterable[Sm], torch: str | None, torch_cuda: str | None
+) -> str:
+    """Builds any project for `sms` and that torch, else that CUDA line's, and installs the wheel.
+
+    From a folder: on a public registry, a private project's name may be somebody else's.
+    """
+    build = ["build", ".", "--arch", arch_list(sms)]
+    line = published_stack(int(torch_cuda.split(".")[0])) if torch_cuda else None
+    if line and line != find_stack():
+        build += ["--stack", line.name]
+    if torch:
+        build += ["--torch", ".".join(map(str, numbers(torch)))]
+    install = installer_command(*([f"torch=={torch}"] if torch else []))
+    built = f"{archwheel_command()} {shlex.join(build)}"
+    return f'wheel=$({built}) && {install} "$wheel"  # in the source folder of {name}'
 
 
 def without_kernels(sms: Iterable[Sm]) -> list[Sm]:
@@ -96,7 +115,11 @@ def compiles(stack: Stack, sms: Iterable[Sm]) -> bool:
 def torch_fix(release: str, *, reinstall: bool = False) -> str:
     """Installs that release of torch. With `reinstall`, its CUDA libraries come afresh too."""
     options = ["--force-reinstall"] if reinstall else []
-    return shlex.join([*_installer().install, *options, torch_pin(release)])
+    return installer_command(*options, torch_pin(release))
+
+
+def installer_command(*words: str) -> str:
+    return shlex.join([*_installer().install, *words])
 
 
 def torch_pin(release: str) -> str:
@@ -116,7 +139,7 @@ def assembler_fix(variable: str, sm: Sm) -> str:
     if compiles(stack, [sm]):
         compiler = next(pin for pin in stack.pypi if pin.startswith(compiler))
     # In a folder of its own, since its dependencies would replace torch's CUDA libraries.
-    install = shlex.join([*_installer().install, "--no-deps", "--upgrade", compiler])
+    install = installer_command("--no-deps", "--upgrade", compiler)
     ptxas = f"{_ASSEMBLER_FOLDER}/nvidia/cu{stack.cuda[0]}/bin/ptxas"
     return f"{install} --target {_ASSEMBLER_FOLDER} && export {variable}={ptxas}"
 
@@ -133,5 +156,5 @@ def _installer() -> Installer:
     return find_installer() or assumed_installer("pip")
 
 
-def _arch_list(sms: Iterable[Sm]) -> str:
+def arch_list(sms: Iterable[Sm]) -> str:
     return ";".join(map(str, sorted(set(sms))))

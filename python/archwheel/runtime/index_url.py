@@ -14,7 +14,8 @@ INDEX_VARIABLE = "ARCHWHEEL_INDEX"
 RECORD_FORMAT_VERSION = 1
 
 # Outside the package, so that it outlives the switch from one wheel to another.
-_RECORD_PATH = "share/archwheel/index.json"
+_RECORD_FOLDER = "share/archwheel"
+_RECORD_NAME = "index.json"
 _PAGE_NAME = re.compile(r"/(index\.html|catalog\.json)$")
 _URL_PUNCTUATION = "%/:@!$&'()*+,;=~"
 
@@ -43,14 +44,17 @@ def without_credentials(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
 
 
-def known_index() -> str | None:
-    """ARCHWHEEL_INDEX, else the index that `archwheel install` last used here."""
+def known_index(project: str = "") -> str | None:
+    """ARCHWHEEL_INDEX, else the index that `archwheel install` last used here.
+
+    With a normalized `project`, the one that it came from is preferred.
+    """
     if text := os.environ.get(INDEX_VARIABLE, "").strip():
         try:
             return normalize_index(text)
         except InputError as error:
             raise InputError(f"{INDEX_VARIABLE}: {error}") from error
-    for path in _record_paths():
+    for path in (*_record_paths(project), *_record_paths()):
         try:
             record = json.loads(path.read_bytes())
             if record["schema"] == RECORD_FORMAT_VERSION:
@@ -60,10 +64,10 @@ def known_index() -> str | None:
     return None
 
 
-def record_index(url: str) -> bool:
+def record_index(url: str, project: str = "") -> bool:
     """Remembers `url` for this environment. False if there is nowhere to write."""
     record = {"schema": RECORD_FORMAT_VERSION, "index": without_credentials(url)}
-    for path in reversed(_record_paths()):
+    for path in reversed(_record_paths(project)):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(json.dumps(record) + "\n", "utf-8")
@@ -73,7 +77,7 @@ def record_index(url: str) -> bool:
     return False
 
 
-def _record_paths() -> list[Path]:
+def _record_paths(project: str = "") -> list[Path]:
     """In the order of the import path: the user's own packages come first."""
     user_base = [site.getuserbase()] if site.ENABLE_USER_SITE else []
-    return [Path(base, _RECORD_PATH) for base in (*user_base, sys.prefix)]
+    return [Path(base, _RECORD_FOLDER, project, _RECORD_NAME) for base in (*user_base, sys.prefix)]

@@ -1,10 +1,14 @@
 """pip or uv, aimed at this very environment. Standard library only."""
 
+import os
 import shutil
+import subprocess
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, distribution
 from importlib.util import find_spec
+from pathlib import Path
 
 INSTALLER_NAMES = ("pip", "uv")
 
@@ -20,6 +24,19 @@ class Installer:
         if self.name == "uv":
             return ["--reinstall-package", package]
         return ["--force-reinstall", "--no-deps"]
+
+    def force(self, packages: Iterable[str]) -> list[str]:
+        """Options that install `packages` afresh, and neither look at nor touch any other."""
+        if self.name == "uv":
+            return [*(word for each in packages for word in self.reinstall(each)), "--no-deps"]
+        return self.reinstall("")
+
+    def refuses_html_pages(self) -> bool:
+        """pip does, once it is set to filter by upload time: it reads that from JSON alone."""
+        if self.name != "pip":
+            return False
+        settings = subprocess.run([*self.install[:-1], "config", "list"], capture_output=True)
+        return b"uploaded-prior-to" in settings.stdout
 
 
 def find_installer(name: str | None = None) -> Installer | None:
@@ -41,6 +58,16 @@ def assumed_installer(name: str) -> Installer:
     """For a command that is only printed, where the installer is yet to be installed."""
     words = ("uv", "pip", "install", "--python", sys.executable)
     return Installer(name, words if name == "uv" else (sys.executable, "-m", "pip", "install"))
+
+
+def uv_lock_file() -> Path | None:
+    """Of the uv project that owns this environment. `uv run` restores what it says."""
+    prefix = Path(sys.prefix).resolve()
+    setting = os.environ.get("UV_PROJECT_ENVIRONMENT") or ".venv"
+    for project in (*prefix.parents, Path.cwd(), *Path.cwd().parents):
+        if (project / "uv.lock").is_file() and (project / setting).resolve() == prefix:
+            return project / "uv.lock"
+    return None
 
 
 def _our_installer() -> str:
