@@ -1,7 +1,9 @@
 """From given facts to problems and fixes."""
 
 import json
+import re
 from dataclasses import replace
+from itertools import combinations_with_replacement, product
 
 import pytest
 
@@ -11,10 +13,11 @@ from archwheel.arch.sm import Sm
 from archwheel.doctor.diagnosis import diagnose
 from archwheel.doctor.facts import Facts, Torch, TritonVerdict
 from archwheel.doctor.report import to_json, to_text
+from archwheel.doctor.torch_builds import TORCH_BUILDS
 from archwheel.runtime.choice import Setup, choose
 from archwheel.runtime.support import Cause, Rejection
 from archwheel.runtime.triton_probe import Assembler
-from tests.index.wheels import manifest_for
+from tests.index.wheels import CPU, manifest_for
 
 INSTALL = "archwheel install --index file:///index/"
 ASSEMBLER = Assembler("/ptxas", "12.9", "TRITON_PTXAS_PATH", "3.6.0", "sm_86")
@@ -118,6 +121,19 @@ FAULTS = {
         " torch==2.11.0",
     ),
     "a GPU that CUDA 13 dropped": (machine("7.0", None), "no kernels for SM 7.0", " torch==2.10.0"),
+    "a GPU that CUDA 12.8 dropped": (machine("6.1", None), "for SM 6.1", " torch==2.7.1"),
+    "that GPU under CUDA 12.8": (
+        machine("6.1", None, torch=torch_build("2.10.0", "12.8", "sm_70 sm_75")),
+        "no kernels for SM 6.1",
+        " torch==2.7.1",
+    ),
+    "a GPU older than every torch": (machine("3.7", None), "for SM 3.7", "builds may have one"),
+    "a GPU newer than every torch": (
+        machine("13.0", "cu130.fat"),
+        "SM 13.0",
+        "builds may have one",
+    ),
+    "GPUs that no one torch serves": (machine("6.1 12.0", None), "SM 6.1", "only SM 12.0 visible"),
     "an old driver": (
         machine("8.6", "cu130.sm86", **OLD_DRIVER),
         "driver 570.86.10 knows only CUDA 12.8",
@@ -178,8 +194,35 @@ def test_each_fault_has_its_cause_and_one_fix(case):
     assert json.loads(to_json(diagnosis))["problems"][0]["fix"] == given
 
 
+@pytest.mark.parametrize("cpu", ["x86_64", "aarch64"])
+def test_no_fix_names_a_torch_that_would_get_a_problem_in_its_turn(cpu, monkeypatch):
+    monkeypatch.setattr("platform.machine", lambda: cpu)
+    builds = {build.release: build for build in TORCH_BUILDS if build.cpu == cpu}
+    sms = ["3.7", "6.1", "7.0", "8.7", "12.0", "13.0"]
+    named = set()
+    for gpus, driver in product(combinations_with_replacement(sms, 2), [{}, OLD_DRIVER]):
+        facts = machine(" ".join(gpus), "cu130.fat", torch=torch_build(cuda=None), **driver)
+        if pin := re.search(r"torch===?(\S+)$", diagnose(facts).problems[0].fix):
+            build = builds[pin[1]]
+            mended = replace(facts, torch=torch_build(build.release, build.cuda, build.images))
+            assert [each for each in diagnose(mended).problems if "torch" in each.fix] == [], gpus
+            named.add(pin[1])
+    assert named == set(builds)
+
+
+def test_the_table_of_builds_describes_the_real_torch():
+    import torch
+
+    release = torch.__version__.partition("+")[0]
+    for build in TORCH_BUILDS:
+        if (build.release, build.cuda, build.cpu) == (release, torch.version.cuda, CPU):
+            assert build.images == torch._C._cuda_getArchFlags()
+            return
+    pytest.skip(f"no fix names torch {torch.__version__}")
+
+
 def test_with_no_index_the_fix_builds_for_every_gpu_and_for_the_driver(monkeypatch):
-    monkeypatch.setattr("archwheel.runtime.fixes.known_index", lambda: None)
+    monkeypatch.setattr("archwheel.runtime.fixes.known_index", lambda _: None)
     problem = diagnose(machine("8.6 9.0", "cu130.sm86", **OLD_DRIVER)).problems[0]
     assert problem.fix.startswith("nox -s build -- --arch '8.6;9.0' --stack cu128 && ")
     assert " torch==2.10.0 dist/" in problem.fix

@@ -1,9 +1,9 @@
 """From facts to problems. Every reason about a back end is dispatch's own, word for word."""
 
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from archwheel.arch.image import choose_image
 from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
 from archwheel.doctor.facts import Facts
@@ -17,8 +17,9 @@ from archwheel.errors import InputError
 from archwheel.project.stacks import find_stack
 from archwheel.project.table import kernel_table
 from archwheel.runtime.choice import Setup, choose, library_rejection
-from archwheel.runtime.fixes import archwheel_command
+from archwheel.runtime.fixes import archwheel_command, without_kernels
 from archwheel.runtime.index_url import known_index
+from archwheel.runtime.installers import uv_lock_file
 from archwheel.runtime.support import Cause, Rejection, Support
 
 
@@ -50,8 +51,9 @@ def diagnose(facts: Facts) -> Diagnosis:
     faults = dict.fromkeys([*_torch_faults(facts), *_wheel_faults(facts, setup, supports)])
     fix = remedy(facts) if faults else ""
     problems = [Problem(code, message, fix) for code, message in faults]
-    problems += [*_driver_problems(facts), *_triton_problems(facts, supports)]
-    return Diagnosis(facts, supports, tuple(dict.fromkeys(problems)), tuple(_notes(facts)))
+    problems += [*driver_problems(facts), *_triton_problems(facts, supports)]
+    notes = (*general_notes(facts, (), problems), *_ptx_notes(facts))
+    return Diagnosis(facts, supports, tuple(dict.fromkeys(problems)), notes)
 
 
 def _setup(facts: Facts) -> Setup:
@@ -80,7 +82,8 @@ def _torch_faults(facts: Facts) -> Iterator[tuple[str, str]]:
     elif not facts.sms:
         return
     elif torch.cuda is None:
-        if facts.manifest is None:  # Otherwise dispatch says so.
+        # Otherwise dispatch says so.
+        if facts.manifest is None or len(without_kernels(facts.sms)) == len(facts.sms):
             yield "torch-no-cuda", f"torch {torch.version} was built without CUDA"
     else:
         if driver_is_too_old(facts, torch.cuda):
@@ -109,7 +112,7 @@ def _driver_gap(facts: Facts, user: str, cuda: str) -> str:
     return f"{user} uses CUDA {cuda}, but driver {facts.local.driver} knows only CUDA {known}"
 
 
-def _driver_problems(facts: Facts) -> Iterator[Problem]:
+def driver_problems(facts: Facts) -> Iterator[Problem]:
     absent = facts.local.absent_because or ""
     # An image with the driver's libraries and no GPU also gets an error from NVML, and is healthy.
     if "mismatch" in absent.lower() and not facts.named:
@@ -131,7 +134,7 @@ def _triton_problems(facts: Facts, supports: tuple[Support, ...]) -> Iterator[Pr
             yield Problem("triton", message, rejection.fix)
 
 
-def _notes(facts: Facts) -> Iterator[str]:
+def general_notes(facts: Facts, names: Sequence[str], problems: Sequence[Problem]) -> Iterator[str]:
     try:
         known_index()
     except InputError as error:
@@ -139,9 +142,14 @@ def _notes(facts: Facts) -> Iterator[str]:
     if not facts.named:
         yield from facts.local.notes
     if not facts.sms:
-        example = f"{archwheel_command()} doctor --arch 8.6"
+        example = f"{archwheel_command()} {shlex.join(['doctor', *names, '--arch', '8.6'])}"
         yield f"No GPU was judged. To judge one that is elsewhere: {example}"
+    if problems and (lock := uv_lock_file()):
+        yield f"`uv run` restores what {lock} says; to keep a fix, give its packages to `uv add`."
+
+
+def _ptx_notes(facts: Facts) -> Iterator[str]:
     for sm in facts.sms:
-        image = facts.torch and choose_image(facts.torch.images, sm)
+        image = facts.torch and facts.torch.image_for(sm)
         if image and image.ptx:
             yield f"torch's own kernels are compiled from PTX on SM {sm}, so first calls are slow."

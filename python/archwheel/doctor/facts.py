@@ -7,11 +7,13 @@ from importlib import import_module
 from importlib.util import find_spec
 
 from archwheel.arch.gpus import LocalGpus
-from archwheel.arch.image import Image
+from archwheel.arch.image import Image, choose_image
 from archwheel.arch.sm import Sm
 from archwheel.doctor.isolation import Isolated
 from archwheel.errors import InputError
 from archwheel.formats.manifest import Manifest, installed_manifest
+from archwheel.index.machine import installed_torch
+from archwheel.runtime.fit import numbers
 from archwheel.runtime.support import Rejection
 from archwheel.runtime.triton_probe import Assembler, broken_triton, find_assembler, probe_triton
 from archwheel.triton_kernels.configs import TRITON_MIN_SM
@@ -23,7 +25,10 @@ class Torch:
     # None for a build without CUDA.
     cuda: str | None
     # Of its own kernels. Empty if it does not say.
-    images: tuple[Image, ...]
+    images: tuple[Image, ...] = ()
+
+    def image_for(self, sm: Sm) -> Image | None:
+        return choose_image(self.images, sm, numbers(self.cuda or ""))
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,12 @@ def gather(local: LocalGpus, named: Sequence[Sm] = ()) -> Facts:
         verdicts += [TritonVerdict(None, broken_triton(failure))] * len(triton_sms)
     triton = dict(zip(triton_sms, verdicts, strict=False))
     return replace(facts, triton_installed=_is_installed("triton"), triton=triton)
+
+
+def gather_without_importing(local: LocalGpus, named: Sequence[Sm] = ()) -> Facts:
+    found = installed_torch()
+    torch = Torch(str(found.version), found.cuda) if found else None
+    return Facts(tuple(named) or local.sms, bool(named), local, torch=torch)
 
 
 def _is_installed(package: str) -> bool:

@@ -4,60 +4,53 @@ import json
 import platform
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from archwheel import __version__
-from archwheel.arch.image import Image, choose_image
+from archwheel.arch.image import Image
 from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
 from archwheel.doctor.diagnosis import Diagnosis
 from archwheel.doctor.facts import Facts
+from archwheel.runtime.support import Support
 
 FORMAT_VERSION = 1
 
 
 def to_text(diagnosis: Diagnosis) -> str:
     facts = diagnosis.facts
-    lines = []
-    for label, values in {
-        "GPUs": _gpu_lines(facts),
-        "Driver": [_driver_line(facts)],
-        "Python": [f"{platform.python_version()} on {platform.machine()}, in {sys.prefix}"],
-        "torch": _torch_lines(facts),
-        "Wheel": [_wheel_line(facts)],
-        "Triton": _triton_lines(facts),
-    }.items():
-        lines += [f"{'' if row else label:8}{value}" for row, value in enumerate(values)]
+    lines = _heading(facts, {"Wheel": [_wheel_line(facts)], "Triton": _triton_lines(facts)})
     if diagnosis.supports:
         lines += ["", "Back ends" if facts.torch else "Back ends, once torch works"]
-        lines += _support_lines(diagnosis)
-    if diagnosis.notes:
-        lines += ["", *diagnosis.notes]
+        lines += _support_lines(diagnosis.supports)
+    return _with_conclusion(lines, diagnosis)
 
-    messages_by_fix = defaultdict(list)
-    for problem in diagnosis.problems:
-        messages_by_fix[problem.fix].append(problem.message)
-    for fix, messages in messages_by_fix.items():
-        lines += ["", *(f"Problem: {message}" for message in messages), f"    Fix: {fix}"]
-    if diagnosis.ok:
-        lines += ["", "No problems."]
-    return "\n".join(map(_one_plain_line, lines))
+
+def projects_to_text(diagnosis: Diagnosis, answers: Sequence[str]) -> str:
+    """`answers` are the verifier's sentences."""
+    lines = _heading(diagnosis.facts, {})
+    if answers:
+        lines += ["", *answers]
+    if diagnosis.supports:
+        lines += ["", "Ops", *_support_lines(diagnosis.supports)]
+    return _with_conclusion(lines, diagnosis)
+
+
+def projects_to_json(diagnosis: Diagnosis, verify_json: str) -> str:
+    torch, verified = diagnosis.facts.torch, json.loads(verify_json)
+    return _document(
+        diagnosis,
+        torch={"version": torch and torch.version, "cuda": torch and torch.cuda},
+        verdicts=verified["verdicts"],
+        distributions=verified["distributions"],
+    )
 
 
 def to_json(diagnosis: Diagnosis) -> str:
     facts = diagnosis.facts
-    local, torch, manifest = facts.local, facts.torch, facts.manifest
-    document = {
-        "schema": FORMAT_VERSION,
-        "ok": diagnosis.ok,
-        "targets": [str(sm) for sm in facts.sms],
-        "gpus": [{"index": gpu.index, "name": gpu.name, "sm": str(gpu.sm)} for gpu in local.gpus],
-        "driver": {
-            "version": local.driver,
-            "cuda": _driver_cuda(facts),
-            "no_gpu_because": local.absent_because,
-        },
+    torch, manifest = facts.torch, facts.manifest
+    sections = {
         "torch": {
             "version": torch and torch.version,
             "cuda": torch and torch.cuda,
@@ -80,11 +73,29 @@ def to_json(diagnosis: Diagnosis) -> str:
             }
             for sm, verdict in facts.triton.items()
         },
+    }
+    return _document(diagnosis, **sections)
+
+
+def _document(diagnosis: Diagnosis, **sections: object) -> str:
+    facts = diagnosis.facts
+    local = facts.local
+    document = {
+        "schema": FORMAT_VERSION,
+        "ok": diagnosis.ok,
+        "targets": [str(sm) for sm in facts.sms],
+        "gpus": [{"index": gpu.index, "name": gpu.name, "sm": str(gpu.sm)} for gpu in local.gpus],
+        "driver": {
+            "version": local.driver,
+            "cuda": _driver_cuda(facts),
+            "no_gpu_because": local.absent_because,
+        },
+        **sections,
         "ops": [
             {
                 "name": support.op,
                 "sm": str(support.sm),
-                "backend": support.backend if torch else None,
+                "backend": support.backend if facts.torch else None,
                 "variant": support.variant,
                 "image": _text(support.image),
                 "rejected": [
@@ -98,6 +109,32 @@ def to_json(diagnosis: Diagnosis) -> str:
         "notes": diagnosis.notes,
     }
     return json.dumps(document, indent=1)
+
+
+def _heading(facts: Facts, more: dict[str, list[str]]) -> list[str]:
+    rows = {
+        "GPUs": _gpu_lines(facts),
+        "Driver": [_driver_line(facts)],
+        "Python": [f"{platform.python_version()} on {platform.machine()}, in {sys.prefix}"],
+        "torch": _torch_lines(facts),
+    }
+    return [
+        f"{'' if row else label:8}{value}"
+        for label, values in (rows | more).items()
+        for row, value in enumerate(values)
+    ]
+
+
+def _with_conclusion(body: Sequence[str], diagnosis: Diagnosis) -> str:
+    lines = [*body, "", *diagnosis.notes] if diagnosis.notes else list(body)
+    messages_by_fix = defaultdict(list)
+    for problem in diagnosis.problems:
+        messages_by_fix[problem.fix].append(problem.message)
+    for fix, messages in messages_by_fix.items():
+        lines += ["", *(f"Problem: {message}" for message in messages), f"    Fix: {fix}"]
+    if diagnosis.ok:
+        lines += ["", "No problems."]
+    return "\n".join(map(_one_plain_line, lines))
 
 
 def _gpu_lines(facts: Facts) -> list[str]:
@@ -120,7 +157,7 @@ def _driver_line(facts: Facts) -> str:
 
 
 def _torch_image(facts: Facts, sm: Sm) -> Image | None:
-    return choose_image(facts.torch.images, sm) if facts.torch else None
+    return facts.torch.image_for(sm) if facts.torch else None
 
 
 def _torch_lines(facts: Facts) -> list[str]:
@@ -157,11 +194,11 @@ def _triton_lines(facts: Facts) -> list[str]:
     return [f"{text} SM {', '.join(sms)}" for text, sms in alike.items()] or ["installed"]
 
 
-def _support_lines(diagnosis: Diagnosis) -> Iterator[str]:
-    width = max(len(support.op) for support in diagnosis.supports)
+def _support_lines(supports: Sequence[Support]) -> Iterator[str]:
+    width = max(len(support.op) for support in supports)
     said: dict[str, str] = {}
-    for support in diagnosis.supports:
-        head = f"  {support.sm!s:5} {support.op:{width}}  {support.backend:9}  "
+    for support in supports:
+        head = f"  {support.sm!s:5} {support.op:{width}}  {support.backend or 'none':9}  "
         if image := support.image:
             how = "compiled by the driver from" if image.ptx else "native"
             yield f"{head}variant {support.variant}, {how} {image}"
