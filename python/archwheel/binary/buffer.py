@@ -9,9 +9,33 @@ from archwheel.errors import InputError
 
 Buffer: TypeAlias = bytes | mmap.mmap
 
+_WINDOW = 1 << 24
+
 
 class FormatError(InputError):
     """The bytes are not what their headers promise. The only error that a reader raises."""
+
+
+class MappedFile(mmap.mmap):
+    """Read-only, so its pages can be given back once they are passed."""
+
+    kept_from = 0
+
+
+def passed(data: Buffer, offset: int) -> None:
+    """Keeps a walk through a 500 MB library from holding all of it in memory."""
+    if isinstance(data, MappedFile) and abs(offset - data.kept_from) >= _WINDOW:
+        data.madvise(mmap.MADV_DONTNEED)
+        data.kept_from = offset
+
+
+def search(data: Buffer, wanted: bytes, start: int, end: int) -> int:
+    """As `data.find`, a window at a time."""
+    for at in range(start, end, _WINDOW):
+        passed(data, at)
+        if (found := data.find(wanted, at, min(at + _WINDOW + len(wanted) - 1, end))) >= 0:
+            return found
+    return -1
 
 
 def check_range(data: Buffer, offset: int, size: int, what: str) -> None:

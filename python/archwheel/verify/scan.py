@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from archwheel.arch.sm import Sm
 from archwheel.binary import limits
-from archwheel.binary.buffer import Buffer, FormatError
+from archwheel.binary.buffer import Buffer, FormatError, MappedFile
 from archwheel.binary.elf import Elf
 from archwheel.binary.fatbin import Fatbin, fatbins_of_file, find_fatbins
 from archwheel.binary.host import HostNeeds, host_needs, makes_kernels, unbound_imports
@@ -203,7 +203,7 @@ def _loose_name(members: Sequence[Member]) -> str:
 def _mapped(file: Path) -> Buffer:
     with file.open("rb") as handle:
         try:
-            return mmap.mmap(handle.fileno(), 0, access=mmap.ACCESS_READ)
+            return MappedFile(handle.fileno(), 0, access=mmap.ACCESS_READ)
         except ValueError as error:
             raise FormatError("it is empty") from error
 

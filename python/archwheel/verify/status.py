@@ -78,11 +78,16 @@ def combine(kernels: Mapping[str, Judgement]) -> Judgement:
     lowest = worst(kernels.values()).status
     if lowest is Status.NATIVE:
         return Judgement(lowest)
-    alike = Counter(verdict for verdict in kernels.values() if verdict.status is lowest)
+    gaps = sum(verdict.status.is_gap for verdict in kernels.values())
+    is_partial = lowest.is_dead and gaps < len(kernels)
+    alike = Counter(
+        each
+        for each in kernels.values()
+        if each.status is lowest or (is_partial and each.status.is_dead)
+    )
     typical = max(sorted(alike), key=alike.__getitem__)
     example = min(name for name, verdict in kernels.items() if verdict == typical)
-    gaps = sum(verdict.status.is_gap for verdict in kernels.values())
-    if lowest is Status.UNKNOWN or gaps in (0, len(kernels)):
+    if not is_partial:
         return Judgement(lowest, typical.reason, example)
     reason = f"{gaps:,} of {len(kernels):,} kernels cannot run; typically, {typical.reason}"
     return Judgement(Status.PARTIAL, reason, example)

@@ -84,6 +84,6 @@ class LibraryTrace:
     launches: Mapping[str, int] = field(default_factory=dict)
     # Every kernel that the host code registers with the CUDA runtime.
     kernels: frozenset[str] = frozenset()
+    routes: Routes = field(default_factory=Routes, repr=False)
     # Constant requests for dynamic shared memory that are too much for one of the devices.
     shared_requests: Mapping[str, int] = field(default_factory=dict)
-    routes: Routes = field(default_factory=Routes, repr=False)

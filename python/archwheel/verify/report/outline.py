@@ -219,8 +219,12 @@ def _causes(report: Report, problems: list[Problem]) -> Iterator[str]:
             yield f"{' and '.join(parts)} {failure}"
     unlisted = [each for each in problems if not each.status]
     if others := [each for each in unlisted if each.verdict is not Verdict.DOUBT]:
-        no_code = all(each.code == "no-cuda-code" for each in others)
-        yield "no CUDA code" if no_code else counted(len(others), "problem")
+        codes = joined(sorted({each.code for each in others}))
+        yield (
+            "no CUDA code"
+            if codes == "no-cuda-code"
+            else f"{counted(len(others), 'problem')} ({codes})"
+        )
     if doubts := len(unlisted) - len(others):
         yield counted(doubts, "doubt")
 
