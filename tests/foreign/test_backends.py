@@ -9,7 +9,16 @@ from pathlib import Path
 
 import pytest
 
-from tests.foreign.projects import build, built, images, kernel, metadata, shell_project, write
+from tests.foreign.projects import (
+    HOPPER_KERNEL,
+    build,
+    built,
+    images,
+    kernel,
+    metadata,
+    shell_project,
+    write,
+)
 
 pytestmark = pytest.mark.projects
 
@@ -126,6 +135,29 @@ def test_a_cmake_project_on_torchs_stable_abi_keeps_its_default_suffix(tmp_path)
     fields = metadata(wheel)
     assert (fields["Version"], images(wheel)) == ("2.0+cu130.sm90", [["sm_90a"]])
     assert sorted(fields.get_all("Requires-Dist")) == ["numpy", "torch>=2.11"]
+
+
+def test_device_lto_is_kept_though_sccache_cannot_run_it(tmp_path):
+    flags = "-dlto -arch=sm_80 -Xcompiler -fPIC"
+    script = f"nvcc -dc {flags} k.cu\nnvcc -shared {flags} k.o -o pkg/libk.so"
+    shell_project(tmp_path / "p", script, {"k.cu": kernel("k")})
+    (wheel,) = built(build(tmp_path, "p", "--arch", "8.6"))
+    # The linked code, and the relocatable object's PTX beside its LTO-IR.
+    assert images(wheel) == [["compute_86"], ["sm_86"]]
+
+
+def test_a_device_link_follows_an_object_that_needed_a_suffix(tmp_path):
+    script = """
+        for name in k plain; do nvcc -dc -Xcompiler -fPIC $name.cu; done
+        nvcc -shared -Xcompiler -fPIC k.o plain.o -o pkg/libk.so
+    """
+    files = {"k.cu": kernel("k", HOPPER_KERNEL), "plain.cu": kernel("plain")}
+    shell_project(tmp_path / "p", script, files)
+    result = build(tmp_path, "p", "--arch", "9.0+PTX")
+    (wheel,) = built(result)
+    assert ["sm_90a"] in images(wheel)
+    assert metadata(wheel)["Version"] == "1.0+cu130.sm90"
+    assert "later GPUs are not promised" in result.stderr
 
 
 def test_a_missing_module_names_the_option_that_adds_it(tmp_path):

@@ -73,7 +73,9 @@ def provide_cuda_home(
         runtime = toolkit.cudart.resolve().parent
         _lay_out_libraries(root / "lib", [runtime, *(each / "lib" for each in packages)])
         (root / "lib64").symlink_to("lib")
-        (root / "nvvm").symlink_to(toolkit.root / "nvvm")
+        _link_all(root / "nvvm", [toolkit.root / "nvvm"])
+        if not (root / "nvvm/lib64").exists():  # Where nvlink looks for libnvvm.so, for LTO.
+            (root / "nvvm/lib64").symlink_to("../lib")
         _lay_out_programs(root, toolkit, tools)
         _make_driver_stub(root, compiler)
 

@@ -14,6 +14,10 @@ _EXCERPT = re.compile(r"\s+\S")
 _MOST_LINES = 12
 
 
+def blames_the_source(output: str) -> bool:
+    return re.search(r"[\d)][:;] (fatal )?error\b", output) is not None
+
+
 def first_compiler_error(output: str) -> str:
     lines = output.strip().splitlines()
     for at, line in enumerate(lines):

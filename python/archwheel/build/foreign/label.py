@@ -65,23 +65,26 @@ def label_wheel(
     ):
         say(f"  note: the wheel loads {', '.join(external)} from the machine that runs it")
 
+    # A source built as sm_120a, or left out, keeps the wheel from serving GPUs beside its own.
+    fatbins = [images for each in libraries for images in each.fatbins]
+    images = tuple(image for image in plan.arch.images if all(image in each for each in fatbins))
+    for ptx in (image for image in plan.arch.ptx if image not in images):
+        say(f"  note: not all of the code has {ptx}, so later GPUs are not promised")
     version = Version(wheel.version)
     digest = hashlib.sha256(repr((plan.cuda, plan.nvcc_flags)).encode()).hexdigest()[:8]
     local = LocalVersion(
         stack=plan.stack.name,
-        slice=FAT if plan.arch.fat else slice_name(plan.arch.images),
+        slice=FAT if plan.arch.fat else slice_name({*plan.arch.cubins, *images}),
         custom=digest if plan.nvcc_flags or plan.cuda != plan.stack.cuda else None,
         torch=torch_label(stack.torch) if stack.classic_abi else "",
         upstream=_without_build_labels(version.local or ""),
     )
-    fatbins = [images for each in libraries for images in each.fatbins]
     manifest = replace(
         described,
         version=f"{version.public}+{local}",
         platform=platform_tag([each.path for each in libraries], platform.machine()),
         stack=stack,
-        # A source built as sm_120a, or left out, keeps the wheel from serving GPUs near its own.
-        images=tuple(x for x in plan.arch.images if all(x in each for each in fatbins)),
+        images=images,
     )
     return rewrite_wheel(_with_python_tags(wheel, libraries), out, manifest, requires=requires)
 

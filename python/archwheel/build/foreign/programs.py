@@ -40,7 +40,8 @@ def write_programs(
 ) -> Path:
     """Returns their folder, which goes first on PATH."""
     folder = workspace.scratch / "bin"
-    (folder / "host").mkdir(parents=True)
+    for name in ("host", "built"):
+        (folder / name).mkdir(parents=True)
     compilers = {"nvcc": home.real_nvcc, "g++": home.compiler, "gcc": _c_compiler(home.compiler)}
     settings = Settings(
         build_process=os.getpid(),

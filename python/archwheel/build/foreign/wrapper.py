@@ -21,7 +21,7 @@ from typing import NoReturn
 from archwheel.arch.image import Image
 from archwheel.arch.parse import arch_list_of, without_shadowed
 from archwheel.build.foreign.events import send
-from archwheel.build.foreign.failure import first_compiler_error
+from archwheel.build.foreign.failure import blames_the_source, first_compiler_error
 from archwheel.build.foreign.gencode import (
     ArchFlags,
     Choice,
@@ -85,11 +85,7 @@ def _run_nvcc(settings: Settings, nvcc: str, arguments: list[str]) -> int:
     given, rest = take_arch_flags(arguments)
     asked = arch_list_of(map(Image.from_name, settings.images), tuple(settings.cuda))
     source = _compiled_source(rest)
-    hints = [
-        *map(Image.from_name, settings.suffixed),
-        *(features_tested(_text_of(source)) if source else ()),
-    ]
-    options = choices(asked, given.images, hints)
+    options = choices(asked, given.images, _hints(settings, source))
     preferred = [choice.preferred for choice in options]
     modes = {word.lstrip("-") for word in rest if word.startswith("-")}
     if modes & _ONE_IMAGE:
@@ -109,12 +105,13 @@ def _run_nvcc(settings: Settings, nvcc: str, arguments: list[str]) -> int:
         _become([*command, *gencode_flags(preferred, lto=lto)])
 
     if (built := without_shadowed(preferred)) != without_shadowed(given.images):
-        wish = f"asks nvcc for {_join(given.words)}" if given.words else "names no GPU to nvcc"
+        named = without_shadowed(given.images) or given.words
+        wish = f"asks nvcc for {_join(named)}" if named else "names no GPU to nvcc"
         send(settings.journal, "note", f"the project {wish}; building {_join(built)} instead")
     with _job_slot(settings):
         unit = _Unit(settings, [*command, *settings.nvcc_flags], source, lto)
         result = unit.compile(preferred)
-        if result.returncode and not exhausted(result.stdout, result.returncode, settings.jobs):
+        if result.returncode and not _ran_out(result):
             result = unit.compile_what_it_can(options, given)
     send(settings.journal, *(("failed", result.stdout) if result.returncode else ("cuda", source)))
     return _finish(result)
@@ -137,6 +134,8 @@ class _Unit:
             result = _compile(self._settings, [*self._command, *flags])
             self._written = None if result.returncode else (key, result)
             if self._written:
+                for image in key:
+                    Path(self._settings.folder, "built", str(image)).touch()
                 return result
             self._failures[key] = result
         return self._failures[key]
@@ -154,7 +153,7 @@ class _Unit:
                 images.append(image)
                 if image != choice.preferred:
                     notes.append(f"{name} needs {image} in place of {choice.preferred}")
-            elif choice.required or exhausted(result.stdout, result.returncode, 1):
+            elif choice.required or _ran_out(result):
                 return result
             else:
                 error = first_compiler_error(result.stdout).partition("\n")[0]
@@ -199,9 +198,14 @@ def _compiled_source(arguments: Sequence[str]) -> str | None:
     return str(Path(source).absolute())
 
 
-def _text_of(source: str) -> str:
-    """Empty if there is no such file, which nvcc says best."""
-    return Path(source).read_text("utf-8", "replace") if Path(source).is_file() else ""
+def _hints(settings: Settings, source: str | None) -> list[Image]:
+    """A device link must have the suffix that any of its objects got."""
+    hints = list(map(Image.from_name, settings.suffixed))
+    if source is None:
+        hints += (Image.from_name(each.name) for each in Path(settings.folder).glob("built/*[af]"))
+    elif Path(source).is_file():
+        hints += features_tested(Path(source).read_text("utf-8", "replace"))
+    return hints
 
 
 @contextmanager
@@ -220,10 +224,26 @@ def _job_slot(settings: Settings) -> Iterator[None]:
 
 
 def _compile(settings: Settings, command: list[str]) -> Result:
-    launcher = [settings.cache["ARCHWHEEL_SCCACHE"]] if settings.cache else []
+    if not settings.cache:
+        return _run(command, {})
+    result = _run([settings.cache["ARCHWHEEL_SCCACHE"], *command], settings.cache)
+    if result.returncode == 0 or blames_the_source(result.stdout) or _ran_out(result):
+        return result
+    # sccache runs nvcc's stages itself, and gets some flags wrong, such as those of device LTO.
+    result = _run(command, {})
+    if result.returncode == 0:
+        send(settings.journal, "note", "sccache fails on some of its flags; compiling without it")
+    return result
+
+
+def _ran_out(result: Result) -> bool:
+    return exhausted(result.stdout, result.returncode, jobs=1) is not None
+
+
+def _run(command: list[str], variables: dict[str, str]) -> Result:
     return subprocess.run(
-        [*launcher, *command],
-        env=os.environ | settings.cache,
+        command,
+        env=os.environ | variables,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
