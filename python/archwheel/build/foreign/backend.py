@@ -13,13 +13,14 @@ from pyproject_hooks import BackendUnavailable, BuildBackendHookCaller, HookMiss
 
 from archwheel.build.foreign.environment import BuildPython
 from archwheel.build.foreign.events import Event, receive
-from archwheel.build.foreign.failure import first_error
+from archwheel.build.foreign.failure import first_error, without_colours
 from archwheel.build.foreign.plan import ForeignPlan
 from archwheel.build.foreign.scripts import BuildScripts
 from archwheel.build.foreign.workspace import Workspace
 from archwheel.build.jobs import exhausted
 from archwheel.build.process import say, step, tied_to_this_process
 from archwheel.errors import InputError, ToolchainError
+from archwheel.verify.names import printable
 
 _POLL_SECONDS = 0.2
 _MISSING_MODULE = re.compile(r"No module named '(\w+)")
@@ -120,22 +121,25 @@ class Backend:
                 is_new = event not in self._events
                 self._events.append(event)
                 if event.kind == "note" and is_new:
-                    say(f"  note: {self._workspace.as_the_user_knows_it(event.text)}")
+                    say(printable(f"  note: {self._workspace.as_the_user_knows_it(event.text)}"))
                 elif event.kind in ("cuda", "host"):
                     name = event.text.removeprefix(f"{self._workspace.project}/")
-                    say(f"  [{len(self.heard('cuda', 'host'))}] {name}")
+                    say(f"  [{len(self.heard('cuda', 'host'))}] {printable(name)}")
             self._read_to = journal.tell()
 
     def _diagnose(self, status: int) -> str:
         workspace = self._workspace
-        log = workspace.log.read_text("utf-8", "replace")
+        log = without_colours(workspace.log.read_text("utf-8", "replace"))
         where = f"The whole log is {workspace.log}"
         if cause := exhausted(log, status, self._plan.jobs.number):
             return f"{cause}, and build again. {where}"
         # A script may compile a file of its own to try a flag, and go on when that fails.
         failed = sorted(self.heard("failed"), key=lambda text: f"{workspace.scratch}/tmp/" in text)
         error = workspace.as_the_user_knows_it(first_error(log, failed))
-        lines = ["the project's build failed:", *(f"  {line}" for line in error.splitlines())]
+        lines = [
+            "the project's build failed:",
+            *(f"  {printable(line)}" for line in error.expandtabs().splitlines()),
+        ]
         if missing := _MISSING_MODULE.search(error):
             option = "--torch VERSION" if missing[1] == "torch" else "--with NAME"
             lines.append(f"It does not declare the package that has {missing[1]}; add {option}.")

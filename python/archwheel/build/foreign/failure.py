@@ -14,8 +14,12 @@ _EXCERPT = re.compile(r"\s+\S")
 _MOST_LINES = 12
 
 
+def without_colours(output: str) -> str:
+    return re.sub(r"\x1b\[[\d;]*[mK]", "", output)
+
+
 def blames_the_source(output: str) -> bool:
-    return re.search(r"[\d)][:;] (fatal )?error\b", output) is not None
+    return re.search(r"(:\d+|\(\d+\)|line \d+)[:;] (fatal )?error\b", output) is not None
 
 
 def first_compiler_error(output: str) -> str:
@@ -33,6 +37,9 @@ def first_error(log: str, failed_compiles: Sequence[str]) -> str:
     if failed_compiles:
         return first_compiler_error(failed_compiles[0])
     lines = log.strip().splitlines()
+    # From a compiler that the project names itself.
+    if at := [at for at, line in enumerate(lines) if blames_the_source(line)]:
+        return first_compiler_error("\n".join(lines[at[0] :]))
     # A command line is echoed before it runs, and is no error.
     if linker := [line for line in lines if _LINKER_ERROR.search(line) and " -o " not in line]:
         return linker[0]

@@ -76,11 +76,13 @@ def _require_own_device_code(
     if cuda:
         problem = "the wheel has no CUDA code in a library, though nvcc compiled some for it"
         fix = "see that the project packages what it builds"
-    elif libraries and (has_device_code or not backend.heard("host")):
+    elif has_device_code:
         problem = "this build's nvcc compiled nothing, so the libraries were downloaded or prebuilt"
         fix = "set its variable for building from source, or give its wheel to `archwheel slice`"
     elif next(workspace.project.rglob("*.cu"), None):
         problem = "the build came out CPU-only: the project compiled none of its CUDA sources"
+        if libraries and not backend.heard("host"):
+            problem += ", and may have downloaded its libraries"
         fix = "turn them on with its own variable, or with -C KEY=VALUE"
     else:
         problem = "the build came out CPU-only: the project has no .cu file"

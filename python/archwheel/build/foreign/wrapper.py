@@ -21,7 +21,7 @@ from typing import NoReturn
 from archwheel.arch.image import Image
 from archwheel.arch.parse import arch_list_of, without_shadowed
 from archwheel.build.foreign.events import send
-from archwheel.build.foreign.failure import blames_the_source, first_compiler_error
+from archwheel.build.foreign.failure import blames_the_source, first_compiler_error, without_colours
 from archwheel.build.foreign.gencode import (
     ArchFlags,
     Choice,
@@ -241,7 +241,7 @@ def _ran_out(result: Result) -> bool:
 
 
 def _run(command: list[str], variables: dict[str, str]) -> Result:
-    return subprocess.run(
+    result = subprocess.run(
         command,
         env=os.environ | variables,
         stdout=subprocess.PIPE,
@@ -249,6 +249,8 @@ def _run(command: list[str], variables: dict[str, str]) -> Result:
         text=True,
         errors="replace",
     )
+    result.stdout = without_colours(result.stdout)
+    return result
 
 
 def _finish(result: Result) -> int:
