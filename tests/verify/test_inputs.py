@@ -2,6 +2,7 @@
 
 import gzip
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -14,6 +15,7 @@ import pytest
 from archwheel.arch.sm import sm_table
 from archwheel.binary import limits
 from archwheel.verify import scan
+from archwheel.verify.inputs import Selection, find_inputs
 from tests.binary.samples import patched, run, write_wheel
 from tests.verify.helpers import WHEEL_NAME, table, verify
 
@@ -57,6 +59,40 @@ def test_folder_of_wheels_and_a_quoted_pattern(their_wheel, tmp_path):
     wheel = shutil.copy(their_wheel, tmp_path / "toy-1.0-py3-none-linux_x86_64 (1).whl")
     for name in tmp_path, tmp_path / "toy-*.whl":
         assert [each.name for each in verify(name, "9.0").inputs] == [str(wheel)]
+
+
+def test_wheels_in_subfolders_are_all_read(cli, their_wheel, tmp_path):
+    for folder in "x86", "arm", "venv/lib/python3.12/site-packages/bundled":
+        (tmp_path / folder).mkdir(parents=True)
+        shutil.copy(their_wheel, tmp_path / folder)
+    read = [each.name for each in verify(tmp_path, "9.0").inputs]
+    assert read == [str(tmp_path / folder / WHEEL_NAME) for folder in ("arm", "x86")]
+    os.truncate(tmp_path / "arm" / WHEEL_NAME, 1000)
+    outcome = cli(tmp_path, "--arch", "9.0")
+    assert outcome.code == 2 and f"arm/{WHEEL_NAME}: it is truncated" in outcome.err
+
+
+@pytest.mark.parametrize(
+    "ending", [" (1).whl", "(2).whl", " copy.whl", " - Copy (2).whl", ".whl.1"]
+)
+def test_second_download_is_judged_as_the_first(cli, theirs, tmp_path, ending):
+    name = f"toy-1.0-py3-none-manylinux_2_39_{platform.machine()}"
+    wheel = write_wheel(tmp_path / (name + ending), {"toy/a.so": theirs / "hopper.so"})
+    assert find_inputs([wheel])[0].wheel_name == f"{name}.whl"
+    assert cli(wheel, "--arch", "9.0").code == 0
+
+
+def test_installed_distribution_with_what_it_needs(site, monkeypatch):
+    for name, needs in ("app", "middle[gpu]"), ("middle", 'toy-dist; extra == "gpu"'):
+        (info := site / f"{name}-1.dist-info").mkdir()
+        (info / "METADATA").write_text(f"Name: {name}\nVersion: 1\nRequires-Dist: {needs}\n")
+    (site.parent / "app").mkdir()
+    monkeypatch.chdir(site.parent)
+    selection = Selection(with_dependencies=True)
+    assert [row.name for row in verify("app", "9.0", selection=selection).distributions] == [
+        "toy-dist"
+    ]
+    assert verify("middle", "9.0", selection=selection).libraries == []
 
 
 def test_library_is_known_by_its_content_and_stored_wheels_are_read(theirs, tmp_path):
@@ -103,7 +139,7 @@ def directory_field(data, offset, value):
 DAMAGE = {
     "it is empty": lambda data: b"",
     "truncated or corrupt": lambda data: data[: len(data) // 2],
-    "not a wheel or a Linux library": lambda data: b"<html>404</html>",
+    "not a wheel, a library": lambda data: b"<html>404</html>",
     "build a wheel from it": gzip.compress,
     "toy/_C.so in": lambda data: patched(data, len(data) // 2, b"\xff" * 8),
     "checksum is wrong": lambda data: directory_field(data, 16, bytes(4)),
@@ -129,7 +165,8 @@ def test_bad_wheel_is_named_with_its_cause(cli, their_wheel, tmp_path, cause):
         ("toy/_C.so", lambda data: data[: len(data) // 2], "truncated or corrupt"),
         ("toy/_C.so", lambda data: data[:30], "truncated or corrupt"),
         ("toy/_C.so", lambda data: bytes(100), "not an ELF file"),
-        ("toy/_C.pyd", lambda data: b"MZ", "only Linux wheels"),
+        ("toy/_C.pyd", lambda data: b"MZ", "corrupt Windows library"),
+        ("toy/_C.dylib", lambda data: b"\xcf\xfa\xed\xfe", "for macOS"),
         ("archwheel/_native/manifest.json", lambda data: b"{", "damaged"),
     ],
 )

@@ -97,7 +97,17 @@ def read_fatbin(data: Buffer, offset: int, end: int, relocatable: bool = False) 
 
 def find_fatbins(elf: Elf) -> list[Fatbin]:
     """Every fatbin of a host file, in file order."""
-    return _within_limits(_fatbins_of(elf))
+    sections = [
+        (section.name, section.offset, section.size)
+        for section in elf.sections
+        if section.flags & (SHF_ALLOC | SHF_EXECINSTR) == SHF_ALLOC and section.type != SHT_NOBITS
+    ]
+    return fatbins_in_sections(elf.data, sections if elf.sections else [("", 0, len(elf.data))])
+
+
+def fatbins_in_sections(data: Buffer, sections: Iterable[tuple[str, int, int]]) -> list[Fatbin]:
+    """`sections` has the name, offset and size of each that holds data."""
+    return _within_limits(_fatbins_of(data, sections))
 
 
 def fatbins_of_file(data: bytes) -> list[Fatbin]:
@@ -176,20 +186,14 @@ def _read_entry(data: Buffer, at: int, stop: int, where: str) -> Entry:
     return Entry(image, opaque, (major, minor), compression, *place)
 
 
-def _fatbins_of(elf: Elf) -> Iterator[Fatbin]:
-    data = elf.data
-    if not elf.sections:
-        yield from _fatbins_among_data(data, 0, len(data))
+def _fatbins_of(data: Buffer, sections: Iterable[tuple[str, int, int]]) -> Iterator[Fatbin]:
     done = 0
-    for section in sorted(elf.sections, key=lambda section: section.offset):
-        is_data = section.flags & (SHF_ALLOC | SHF_EXECINSTR) == SHF_ALLOC
-        if not is_data or section.type == SHT_NOBITS:
-            continue
-        check_range(data, section.offset, section.size, f"section {section.name}")
-        start, end = max(section.offset, done), section.offset + section.size
+    for name, offset, size in sorted(sections, key=lambda section: section[1]):
+        check_range(data, offset, size, f"section {name}")
+        start, end = max(offset, done), offset + size
         done = max(done, end)
-        if section.name in (LINKED_SECTION, RELOCATABLE_SECTION):
-            yield from _fatbins_in_sequence(data, start, end, section.name == RELOCATABLE_SECTION)
+        if name in (LINKED_SECTION, RELOCATABLE_SECTION):
+            yield from _fatbins_in_sequence(data, start, end, name == RELOCATABLE_SECTION)
         else:
             yield from _fatbins_among_data(data, start, end)
 

@@ -94,16 +94,16 @@ def wheel_entries(wheel: Path) -> list[WheelEntry]:
             listed = archive.infolist()
     except (zipfile.BadZipFile, NotImplementedError, ValueError, StructError, OSError) as error:
         raise FormatError(f"it is truncated or corrupt ({error})") from error
-    _check_limit(len(listed), limits.MAX_WHEEL_ENTRIES, "it has {} entries")
+    check_limit(len(listed), limits.MAX_WHEEL_ENTRIES, "it has {} entries")
     unpacked = sum(info.file_size for info in listed)
-    _check_limit(unpacked, limits.MAX_WHEEL_BYTES, "it unpacks to {} bytes")
+    check_limit(unpacked, limits.MAX_WHEEL_BYTES, "it unpacks to {} bytes")
     wheel_size = wheel.stat().st_size
     files = {info.filename: info for info in listed if not info.filename.endswith("/")}
     return [_entry(wheel, wheel_size, info) for info in files.values()]
 
 
 def _entry(wheel: Path, wheel_size: int, info: zipfile.ZipInfo) -> WheelEntry:
-    _check_limit(info.file_size, limits.MAX_FILE_BYTES, "one of its files unpacks to {} bytes")
+    check_limit(info.file_size, limits.MAX_FILE_BYTES, "one of its files unpacks to {} bytes")
     if info.flag_bits & _FLAG_ENCRYPTED:
         raise FormatError("it is encrypted")
     if info.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
@@ -128,11 +128,11 @@ def _check_directory(wheel: Path) -> None:
         if not 0 <= at <= len(tail) - layout.size:
             return
         count, size = layout.unpack_from(tail, at)
-        _check_limit(count, limits.MAX_WHEEL_ENTRIES, "it has {} entries")
+        check_limit(count, limits.MAX_WHEEL_ENTRIES, "it has {} entries")
         if size != _SEE_WIDE_RECORD:
-            _check_limit(size, limits.MAX_WHEEL_DIRECTORY_BYTES, "its directory takes {} bytes")
+            check_limit(size, limits.MAX_WHEEL_DIRECTORY_BYTES, "its directory takes {} bytes")
 
 
-def _check_limit(value: int, limit: int, what: str) -> None:
+def check_limit(value: int, limit: int, what: str) -> None:
     if value > limit:
         raise FormatError(f"{what.format(f'{value:,}')}, past the limit of {limit:,}")

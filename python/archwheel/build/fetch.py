@@ -10,17 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from archwheel.build.process import locked, make_folder, run_tool, say, step
+from archwheel.cache import cache_folder
 from archwheel.errors import ToolchainError
 
 _CONDA_CLIENTS = ("micromamba", "mamba", "conda")
 # pip does not widen a platform tag to the older ones.
 _GLIBC_MINORS = range(17, 29)
-
-
-def cache_folder() -> Path:
-    if named := os.environ.get("ARCHWHEEL_CACHE"):
-        return Path(named).expanduser().resolve()
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").resolve() / "archwheel"
 
 
 def cached_folder(name: str, key: object, fill: Callable[[Path], None]) -> Path:

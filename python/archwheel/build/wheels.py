@@ -18,7 +18,6 @@ from archwheel.build import pack
 from archwheel.build.compile import FLAG_VARIABLES, Compiler
 from archwheel.build.compiler_cache import compiler_cache
 from archwheel.build.device_code import image_hashes, read_device_code
-from archwheel.build.fetch import cache_folder
 from archwheel.build.generate import Compiled
 from archwheel.build.jobs import choose_jobs
 from archwheel.build.plan import Plan
@@ -27,6 +26,7 @@ from archwheel.build.source import SourceTree
 from archwheel.build.source_hash import source_hash
 from archwheel.build.toolchain import pinned_triton, provide_toolchain
 from archwheel.build.triton_check import check_triton
+from archwheel.cache import cache_folder
 from archwheel.errors import GapError, InputError
 from archwheel.formats.manifest import BuiltOp, BuiltStack, BuiltVariant, Manifest
 from archwheel.verify import require_verified

@@ -1,5 +1,6 @@
 """What a command that reads large files needs: a progress bar, and a clean end on a signal."""
 
+import os
 import signal
 import sys
 import threading
@@ -9,14 +10,31 @@ from contextlib import ExitStack, contextmanager
 from archwheel.verify.names import printable
 from archwheel.verify.scan import Progress
 
+_ENDING_SIGNALS = signal.SIGTERM, signal.SIGHUP
+# Each worker may hold an image of over 100 MB, and more workers soon wait on one large file.
+MOST_JOBS = 2
+
+
+def default_jobs() -> int:
+    return min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1, MOST_JOBS)
+
 
 @contextmanager
 def cleaning_up_when_terminated() -> Iterator[None]:
-    """By default SIGTERM skips `finally`, which would leave unpacked libraries behind."""
+    """By default these signals skip `finally`, which would leave unpacked libraries behind."""
+
+    def end(number: int, _: object) -> None:
+        # A closing terminal sends two, and the second must not cut the cleaning short.
+        for each in _ENDING_SIGNALS:
+            signal.signal(each, signal.SIG_IGN)
+        sys.exit(128 + number)
+
     with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-            stack.callback(signal.signal, signal.SIGTERM, before)
+        for each in (
+            _ENDING_SIGNALS if threading.current_thread() is threading.main_thread() else ()
+        ):
+            if signal.getsignal(each) is not signal.SIG_IGN:  # As under nohup.
+                stack.callback(signal.signal, each, signal.signal(each, end))
         yield
 
 

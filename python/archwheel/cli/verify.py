@@ -4,37 +4,51 @@ import argparse
 import os
 import re
 import shutil
-import signal
 import sys
-import threading
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from archwheel.arch.parse import parse_arch_list
-from archwheel.errors import GapError, InputError
+from packaging.utils import canonicalize_name
+
+from archwheel.arch.parse import ArchList, parse_arch_list
+from archwheel.cli.long_task import (
+    MOST_JOBS,
+    cleaning_up_when_terminated,
+    default_jobs,
+    progress_bar,
+)
+from archwheel.cli.streams import steady_streams, write_result
+from archwheel.errors import GapError, InputError, ToolchainError
+from archwheel.runtime.installers import INSTALLER_NAMES
 from archwheel.verify import FAIL_LEVELS, Report, Verdict, render_text, verify_paths
-from archwheel.verify.names import printable
 from archwheel.verify.report.document import json_schema
 from archwheel.verify.report.markdown import render_markdown
-from archwheel.verify.scan import Progress
+from archwheel.verify.sources.selection import CPUS, Selection, cpu_named
 
-# Each worker may hold an image of over 100 MB, and more workers soon wait on one large file.
-_MOST_JOBS = 2
 _LOWEST_DRIVER = 100
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", metavar="PATH", help="wheel, library, folder or installed distribution")
+    add(
+        "paths",
+        nargs="+",
+        metavar="INPUT",
+        help="wheel, library, folder, installed distribution, requirement, URL, "
+        "requirements or lock file, conda package, or saved container image",
+    )
     add(
         "--arch",
         action="append",
         metavar="LIST",
         help='GPUs such as "8.6;12.1" (default: the manifest\'s, else those in this machine)',
     )
-    add("--driver", type=_driver, metavar="N", help="check images against a driver, such as 570")
+    add(
+        "--driver",
+        type=driver_branch,
+        metavar="N",
+        help="check images against a driver, such as 570",
+    )
     add(
         "--fail-on",
         choices=[level.value for level in FAIL_LEVELS],
@@ -57,43 +71,91 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     formats.add_argument("--json", action="store_true", help="print the report as JSON")
     formats.add_argument("--markdown", action="store_true", help="print the report as Markdown")
     add("--html", type=Path, metavar="FILE", help="also write the report as one page")
-    add("--jobs", type=int, metavar="N", help=f"worker processes (default: up to {_MOST_JOBS})")
+    add("--jobs", type=int, metavar="N", help=f"worker processes (default: up to {MOST_JOBS})")
     add("--schema", action=_PrintSchema, nargs=0, help="print the JSON report's schema and exit")
+    add = parser.add_argument_group("requirements, lock files and images").add_argument
+    add(
+        "--python",
+        "--python-version",
+        type=_python,
+        metavar="3.N",
+        help="resolve for this Python (default: the one that runs archwheel)",
+    )
+    add("--cpu", type=cpu_named, choices=CPUS, help="and for this CPU (default: this machine's)")
+    add(
+        "--deps",
+        action=argparse.BooleanOptionalAction,
+        help="take dependencies too (default: for requirements, not for installed distributions)",
+    )
+    add(
+        "--extra",
+        "--group",
+        action="append",
+        default=[],
+        type=canonicalize_name,
+        metavar="NAME",
+        help="take this extra or dependency group of a lock file; may be repeated",
+    )
+    add(
+        "--installer",
+        choices=INSTALLER_NAMES,
+        help="which resolves (default: uv if it has index settings, else pip)",
+    )
 
 
 def run(args: argparse.Namespace) -> int:
-    targets = None
-    if args.arch:
-        asked = parse_arch_list(args.arch)
-        targets = asked.targets
-        for note in asked.notes:
-            print(f"archwheel: {note}", file=sys.stderr)
+    steady_streams()
+    asked = parse_arch_list(args.arch) if args.arch else ArchList((), ())
+    for note in asked.notes:
+        print(f"archwheel: {note}", file=sys.stderr)
     if args.jobs is not None and args.jobs < 1:
         raise InputError("--jobs must be 1 or more")
     if args.html:
         _check_page_path(args.html)
-    with _cleaning_up_when_terminated(), _progress_bar() as progress:
+    with cleaning_up_when_terminated(), progress_bar() as progress:
         report = verify_paths(
             args.paths,
-            targets,
+            asked.targets,
             driver=args.driver,
             ops=not args.no_ops,
             ignore=[
                 part.strip() for each in args.ignore for part in each.split(",") if part.strip()
             ],
             baseline=args.baseline,
-            jobs=args.jobs or min(_cores(), _MOST_JOBS),
+            jobs=args.jobs or default_jobs(),
             progress=progress,
             fail_on=args.fail_on,
+            machines=asked.machines,
+            cpus=asked.cpus,
+            selection=Selection(
+                args.python, args.cpu, args.deps, tuple(args.extra), args.installer
+            ),
         )
     if args.html:
-        from archwheel.verify.report.html import render_html
-
-        args.html.write_text(render_html(report, kernels=args.kernels), "utf-8")
-    encoding = sys.stdout.encoding or "utf-8"
-    sys.stdout.write(_render(report, args).encode(encoding, "backslashreplace").decode(encoding))
-    sys.stdout.flush()
+        _write_page(report, args)
+    write_result(_render(report, args))
     return GapError.exit_code if report.ok is False else 0
+
+
+def _write_page(report: Report, args: argparse.Namespace) -> None:
+    from archwheel.verify.report.html import render_html
+
+    try:
+        args.html.write_text(render_html(report, kernels=args.kernels), "utf-8")
+    except OSError as error:
+        cause = f"cannot write {args.html}: {error.strerror}"
+        raise ToolchainError(f"{cause}; give --html another place") from error
+
+
+def _python(text: str) -> tuple[int, int]:
+    match = re.fullmatch(
+        r"(?:python|cp|py)? ?3\.?([6-9]|[1-9][0-9])(\.[0-9]+)?", text.strip().lower()
+    )
+    if match is None:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a Python version; write one such as 3.12"
+        )
+    return 3, int(match[1])
 
 
 def _render(report: Report, args: argparse.Namespace) -> str:
@@ -110,7 +172,7 @@ def _render(report: Report, args: argparse.Namespace) -> str:
     )
 
 
-def _driver(text: str) -> int:
+def driver_branch(text: str) -> int:
     match = re.fullmatch(r"[rv]?([0-9]{1,4})(\.[0-9x]+)*", text.strip().lower())
     if match is None or int(match[1]) < _LOWEST_DRIVER:
         raise argparse.ArgumentTypeError(
@@ -132,50 +194,7 @@ def _check_page_path(path: Path) -> None:
                 )
 
 
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 1
-
-
 class _PrintSchema(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> None:
         print(json_schema(), end="")
         parser.exit()
-
-
-@contextmanager
-def _cleaning_up_when_terminated() -> Iterator[None]:
-    """By default SIGTERM skips `finally`, which would leave unpacked libraries behind."""
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-            stack.callback(signal.signal, signal.SIGTERM, before)
-        yield
-
-
-@contextmanager
-def _progress_bar() -> Iterator[Progress | None]:
-    if not sys.stderr.isatty():
-        yield None
-        return
-    from rich import progress
-    from rich.console import Console
-
-    bar = progress.Progress(
-        progress.BarColumn(),
-        progress.TaskProgressColumn(),
-        progress.TimeElapsedColumn(),
-        progress.TextColumn("{task.description}", markup=False),
-        console=Console(stderr=True),
-        transient=True,
-    )
-    task = bar.add_task("", total=1.0)
-
-    def show(done: float, path: str) -> None:
-        bar.update(task, completed=done, description=printable(path))
-        # Not sooner: its thread must not exist yet when the workers are forked.
-        bar.start()
-
-    try:
-        yield show
-    finally:
-        bar.stop()

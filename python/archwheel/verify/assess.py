@@ -53,6 +53,10 @@ def assess(
     ):
         message = f"{found.name} has no CUDA code; it may be a CPU build, or compile at run time"
         next(iter(causes.values())).append(Problem("no-cuda-code", message))
+    for name in found.unread:
+        message = f"{name} comes with no wheel for this Python and CPU, and was not read"
+        owned[source := Distribution(name)] = []
+        causes[source] = [Problem("not-read", message, verdict=Verdict.DOUBT)]
     problems: list[Problem] = []
     for owner, every in causes.items():
         kept = tuple(

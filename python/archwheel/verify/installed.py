@@ -2,12 +2,16 @@
 
 import json
 import re
+from collections.abc import Iterable
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
+from packaging.utils import canonicalize_name
+
 from archwheel.errors import InputError
+from archwheel.verify.sources.distribution import Distribution
 
 _PROJECT_NAME = re.compile(r"[A-Za-z0-9][\w.-]*")
 
@@ -17,6 +21,7 @@ class Installed(NamedTuple):
     version: str
     root: Path
     files: list[Path]
+    requires: list[str]
 
 
 def installed_files(name: str) -> Installed | None:
@@ -38,7 +43,29 @@ def installed_files(name: str) -> Installed | None:
         for folder in _package_folders(found):
             root = folder.parent
             files += folder.rglob("*")
-    return Installed(found.name, found.version, root, files)
+    return Installed(found.name, found.version, root, files, found.requires or [])
+
+
+def with_dependencies(roots: Iterable[Installed]) -> list[Installed]:
+    """The other installed distributions that they need, directly or not."""
+    found = {canonicalize_name(each.name): each for each in roots}
+    count, seen = len(found), set()
+    pending = [(each, "") for each in found.values()]
+    for distribution, extra in pending:
+        for requirement in Distribution("", requires=tuple(distribution.requires)).requirements:
+            if requirement.marker and not requirement.marker.evaluate({"extra": extra}):
+                continue
+            key = canonicalize_name(requirement.name)
+            if (
+                key not in found
+                and any(metadata.distributions(name=key))
+                and (needed := installed_files(key))
+            ):
+                found[key] = needed
+            for each in {(key, name) for name in ("", *requirement.extras) if key in found} - seen:
+                seen.add(each)
+                pending.append((found[key], each[1]))
+    return list(found.values())[count:]
 
 
 def _is_editable(distribution: metadata.Distribution) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, TypeVar
 
 from archwheel.arch.sm import Sm
-from archwheel.binary import limits
+from archwheel.binary import limits, pe
 from archwheel.binary.buffer import Buffer, FormatError, MappedFile
 from archwheel.binary.elf import Elf
 from archwheel.binary.fatbin import Fatbin, fatbins_of_file, find_fatbins
@@ -228,7 +228,11 @@ def _unpack(origin: str, member: Member, scratch: Path) -> Path:
 def _open(origin: str, member: Member, scratch: Path, question: Question) -> _Opened:
     with reading(origin, member):
         file = member.on_disk(scratch)
-        elf = Elf(_mapped(file))
+        data = _mapped(file)
+        if data[: len(pe.MAGIC)] == pe.MAGIC:
+            needs, fatbins = pe.read_windows_library(data)
+            return _Opened(file, needs, [], fatbins)
+        elf = Elf(data)
         imports = unbound_imports(elf) if question.every_image else []
         fatbins = find_fatbins(elf)
         opened = _Opened(file, host_needs(elf), imports, fatbins, read_linkage(elf))

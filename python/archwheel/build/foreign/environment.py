@@ -12,7 +12,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from archwheel.arch.image import Image, choose_image
-from archwheel.build.fetch import cache_folder, install
+from archwheel.build.fetch import install
 from archwheel.build.foreign import startup
 from archwheel.build.foreign.cuda_home import CudaHome
 from archwheel.build.foreign.plan import ForeignPlan
@@ -20,6 +20,7 @@ from archwheel.build.foreign.scripts import BuildScripts
 from archwheel.build.foreign.switches import Switches
 from archwheel.build.foreign.workspace import Workspace
 from archwheel.build.process import say, step
+from archwheel.cache import cache_folder
 
 # They would bring in other packages, or lead a compile around the wrappers.
 _CLEARED = re.compile(r"PYTHON(PATH|HOME)|PYTORCH_NVCC|CUDA_INC_PATH|CMAKE_\w+_COMPILER_LAUNCHER")

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from archwheel.build.fetch import cache_folder
 from archwheel.build.foreign.source import Source, copy_source
 from archwheel.build.process import locked, make_folder
+from archwheel.cache import cache_folder
 from archwheel.errors import InputError
 
 _UNQUOTED = re.compile(r"[^\w./+@-]")

@@ -32,6 +32,7 @@ _NVIDIA_FOLDERS = (
     "cutensor/lib",
     "tensorrt*libs",
 )
+_ONE_LINE = re.compile(r"/nvidia/cu\d+/")
 
 
 class Loaded(NamedTuple):
@@ -150,11 +151,18 @@ class Linker:
         found = self._first(folders, name, cpu)
         if found is None and owner:
             found = self._loaded_by_package(name, root, owner)
-        # Packages look for NVIDIA's by themselves, but torch's extensions leave that to torch.
-        is_torchs = posixpath.dirname(root.member.location) == torch
-        if found is None and (is_torchs or (owner and not families.links_torch(root.linkage))):
-            found = self._first(self._nvidia_folders, name, cpu)
+        if found is None and (owner or posixpath.dirname(root.member.location) == torch):
+            found = self._first(self._nvidia_folders_for(root, owner), name, cpu)
         return found or self.in_system(name, cpu)
+
+    def _nvidia_folders_for(self, root: Loaded, owner: Distribution | None) -> list[str]:
+        """Packages search them all. torch does so for its extensions, but for one CUDA line."""
+        if owner is None or not families.links_torch(root.linkage):
+            return self._nvidia_folders
+        used = {
+            posixpath.dirname(each.member.location) for at in self.torch for each in at.libraries
+        }
+        return [each for each in self._nvidia_folders if each in used or not _ONE_LINE.search(each)]
 
     def _loaded_by_package(self, name: str, root: Loaded, owner: Distribution) -> Loaded | None:
         """A library of the package or of a declared dependency, which its code may load first."""

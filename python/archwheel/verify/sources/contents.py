@@ -7,19 +7,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
 
-from archwheel.binary import elf, fatbin, limits
+from archwheel.binary import elf, fatbin, limits, pe
 from archwheel.binary.buffer import FormatError
 from archwheel.errors import InputError
 from archwheel.formats.manifest import Manifest, find_manifest, library_path
 from archwheel.verify.names import printable
 from archwheel.verify.sources.distribution import Distribution
 from archwheel.verify.sources.environment import Environment
-from archwheel.verify.sources.member import Member, reading
+from archwheel.verify.sources.member import Member, Source, reading
+from archwheel.verify.sources.tree import DiskTree
 
 LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
 
 _TABLE_MANIFEST = "/_native/manifest.json"
-_OTHER_SYSTEMS = (".dll", ".pyd", ".dylib")
+_WINDOWS_LIBRARY = (".dll", ".pyd")
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 # Most of any wheel or environment, and never worth opening.
 _NOT_BINARY = (".py", ".pyi", ".pyc", ".h", ".hpp", ".cuh", ".inl", ".cu", ".cpp", ".json", ".txt")
@@ -36,6 +37,8 @@ class Input:
     # Those of kernel tables, by the path of the library that each describes.
     manifests: dict[str, Manifest] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    # Packages that it names only as source code.
+    unread: list[str] = field(default_factory=list)
     # The last has no site, and takes the files that lie in none.
     environments: Sequence[Environment] = ()
     # Owns what no record lists, as in an editable installation.
@@ -71,13 +74,21 @@ def worth_opening(name: str) -> bool:
     return not name.endswith(_NOT_BINARY) or name.endswith("manifest.json")
 
 
+def distinct(members: Iterable[Member]) -> list[Member]:
+    """Of several names of one file, the first."""
+    by_identity: dict[Source, Member] = {}
+    for member in members:
+        by_identity.setdefault(member.identity, member)
+    return list(by_identity.values())
+
+
 def is_device_image(head: bytes) -> bool:
     is_cubin = head.startswith(elf.MAGIC) and head[18:20] == elf.EM_CUDA.to_bytes(2, "little")
     return is_cubin or head.startswith(fatbin.MAGIC)
 
 
 def sort_members(found: Input, members: Iterable[Member]) -> Input:
-    for_other_systems = None
+    for_macos, for_windows = None, []
     wanted = (member for member in members if worth_opening(member.path))
     for member in sorted(wanted, key=lambda member: member.path):
         if member.location.endswith(_TABLE_MANIFEST):
@@ -90,16 +101,25 @@ def sort_members(found: Input, members: Iterable[Member]) -> Input:
             elif head.startswith(elf.MAGIC_64_LITTLE):
                 if head[16:18] != elf.ET_REL.to_bytes(2, "little"):
                     found.libraries.append(member)
-            elif member.path.endswith(_OTHER_SYSTEMS) or head.startswith(_MACH_O):
-                for_other_systems = member
+            elif member.path.lower().endswith(_WINDOWS_LIBRARY):
+                if not head.startswith(pe.MAGIC):
+                    found.notes.append(f"{member.path} is not a Windows library, and was not read")
+                else:
+                    for_windows.append(member)
+            elif member.path.endswith(".dylib") or head.startswith(_MACH_O):
+                for_macos = member
             elif LIBRARY_NAME.search(member.path):
                 if not head.startswith(elf.MAGIC) and not _is_text(head):
                     raise FormatError("it is named as a library but is not an ELF file")
                 found.notes.append(f"{member.path} is not a 64-bit library, and was not read")
-    if for_other_systems and not found.libraries and not found.loose_images:
+    # Packages for Linux often carry helpers for Windows, which are data to them.
+    found.libraries += [
+        each for each in for_windows if not found.libraries or _is_alone(found, each)
+    ]
+    if for_macos and not found.libraries and not found.loose_images:
         raise InputError(
-            printable(f"cannot read {found.name}: {for_other_systems.path} is for Windows or macOS")
-            + "; only Linux wheels can be verified"
+            printable(f"cannot read {found.name}: {for_macos.path} is for macOS")
+            + ", which has no CUDA; verify the Linux or Windows wheel"
         )
     return found
 
@@ -116,6 +136,12 @@ def add_manifest(found: Input, member: Member) -> None:
     library = PurePosixPath(member.path).with_name(posixpath.basename(library_path(package)))
     origin = printable(f"{member.path} in {found.name}")
     found.manifests[str(library)] = Manifest.from_json(text, origin)
+
+
+def _is_alone(found: Input, member: Member) -> bool:
+    """Outside any installed package, as in a folder of builds for several systems."""
+    environment = found.environment_of(member)
+    return isinstance(environment.tree, DiskTree) and not environment.sites
 
 
 def _is_text(head: bytes) -> bool:

@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
+
+from packaging.utils import canonicalize_name
 
 from archwheel.verify.installed import Installed
 from archwheel.verify.sources.contents import (
     Input,
     add_manifest,
+    distinct,
     is_device_image,
     sort_members,
     worth_opening,
 )
-from archwheel.verify.sources.distribution import Distribution
 from archwheel.verify.sources.environment import (
     Environment,
     environment_of,
@@ -52,12 +55,23 @@ def folder_input(folder: Path, files: Sequence[Path]) -> Input:
     return sort_members(Input(str(folder), environments=environments), members)
 
 
-def installed_input(installed: Installed) -> Input:
+def installed_input(named: Sequence[Installed], needed: Sequence[Installed] = ()) -> Input:
     environment = this_environment()
-    named = Distribution(installed.name, installed.version)
-    owner = environment.distribution(named.key) or named
-    found = Input(f"{named} (installed)", environments=[environment], default_owner=owner)
-    return sort_members(found, _members(installed.root, installed.files))
+    members = []
+    for installed in [*named, *needed]:
+        own = _members(installed.root, installed.files)
+        members += own
+        # An editable installation's record lists none of its files.
+        locations = {member.location for member in own}
+        key = canonicalize_name(installed.name)
+        environment.distributions = [
+            replace(each, locations=each.locations | locations) if each.key == key else each
+            for each in environment.distributions
+        ]
+    name = ", ".join(f"{each.name} {each.version}" for each in named) + " (installed)"
+    first = environment.distribution(canonicalize_name(named[0].name))
+    found = Input(name, environments=[environment], default_owner=first)
+    return sort_members(found, distinct(members))
 
 
 def _environments(locations: Iterable[str]) -> list[Environment]:
@@ -68,9 +82,8 @@ def _environments(locations: Iterable[str]) -> list[Environment]:
 def _members(root: Path, files: Iterable[Path]) -> list[Member]:
     wanted = [file for file in files if worth_opening(file.name) and file.is_file()]
     real_root = root.resolve()
-    by_identity: dict[Path, Member] = {}
-    for file in sorted(wanted, key=lambda file: (file.is_symlink(), file)):
-        path = os.path.relpath(file, root)
-        location = os.path.normpath(real_root / path)
-        by_identity.setdefault(file.resolve(), Member(path, file, location))
-    return list(by_identity.values())
+    paths = (
+        (os.path.relpath(file, root), file)
+        for file in sorted(wanted, key=lambda file: (file.is_symlink(), file))
+    )
+    return distinct(Member(path, file, os.path.normpath(real_root / path)) for path, file in paths)

@@ -107,6 +107,12 @@ class MemoryTree(Tree):
         parent, name = posixpath.split(location)
         self.folder(parent).entries[name] = entry
 
+    def put_folder(self, location: str) -> None:
+        """One that is there keeps its files. A link of that name is replaced, and not followed."""
+        parent, name = posixpath.split(location)
+        if not isinstance((entries := self.folder(parent).entries).get(name), Folder):
+            entries[name] = Folder()
+
     def files(self) -> Iterator[Member]:
         """Each under its real location, and none through a symbolic link."""
         pending = [("", self._root)]

@@ -1,0 +1,318 @@
+"""Will it load? Each answer about an environment is held against a real import there."""
+
+import subprocess
+import sys
+import tarfile
+import venv
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from archwheel.arch.sm import Sm
+from tests.binary.samples import run
+from tests.verify.helpers import verify
+from tests.verify.packages import CPU, docker_files, package_files, tar_of, wheel_of
+
+TORCH = Path(find_spec("torch").origin).parent
+MINOR = sys.version_info.minor
+# An extension module that calls NEEDED. Python.h would take most of a test's time to compile.
+EXTENSION = """
+extern "C" void* PyModuleDef_Init(void*);
+extern "C" void needed() __asm__(NEEDED);
+extern "C" void use() { needed(); }
+static struct { long count; void* head[4]; const char* name; void* rest[7]; } module = {1, {}, "m"};
+extern "C" void* INIT() { return PyModuleDef_Init(&module); }
+"""
+IN_TORCH = "_ZN3c106detail14torchCheckFailEPKcS2_jS2_"
+WITH_OLD_STRING = "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs"
+WITH_NEW_STRING = (
+    IN_TORCH.removesuffix("S2_") + "RKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+)
+SYSTEM = [
+    "libc.so.6",
+    "libdl.so.2",
+    "libpthread.so.0",
+    "librt.so.1",
+    "libstdc++.so.6",
+    "libm.so.6",
+    "libgcc_s.so.1",
+]
+SYSTEM += ["ld-linux-x86-64.so.2" if CPU == "x86_64" else "ld-linux-aarch64.so.1"]
+LINK_TORCH = [f"-L{TORCH}/lib", "-lc10"]
+
+
+class Kit:
+    """Builds small libraries, and a virtual environment to install them in."""
+
+    def __init__(self, folder, kernels):
+        self.folder, self._kernels = folder, kernels
+        self.prefix = folder / "venv"
+        venv.create(self.prefix, symlinks=True)
+        (self.site,) = self.prefix.glob("lib/*/site-packages")
+
+    def library(self, soname, symbol="helper", version=None):
+        (folder := self.folder / f"{symbol}-{version}").mkdir(exist_ok=True)
+        (folder / "a.c").write_text(f"void {symbol}(void) {{}}")
+        (folder / "map").write_text(f"{version or ''} {{ global: *; }};")
+        flags = [f"-Wl,-soname,{soname},--version-script,{folder}/map", "-o", folder / soname]
+        run("gcc", "-shared", "-fPIC", folder / "a.c", *flags)
+        return folder / soname
+
+    def extension(self, needed="puts", *flags, name="core"):
+        (self.folder / "module.cpp").write_text(EXTENSION)
+        defines = [f'-DNEEDED="{needed}"', f"-DINIT=PyInit_{name}"]
+        linked = ["-Wl,--no-as-needed", *flags, *self._kernels, "-o", self.folder / "a.so"]
+        run("g++", "-shared", "-fPIC", *defines, self.folder / "module.cpp", *linked)
+        return (self.folder / "a.so").read_bytes()
+
+    def install(self, name, files, **metadata):
+        for path, content in package_files(name, files, **metadata).items():
+            (self.site / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.site / path).write_bytes(content)
+
+    def share_torch(self):
+        (self.site / "shared.pth").write_text(str(TORCH.parent))
+
+    def python(self, code):
+        command = [self.prefix / "bin/python", "-I", "-c", code]
+        return subprocess.run(command, capture_output=True, text=True)
+
+
+@pytest.fixture
+def kit(theirs, toolkit, tmp_path, monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    return Kit(
+        tmp_path, [theirs / "hopper.o", toolkit.cudart, f"-Wl,-rpath,{toolkit.cudart.parent}"]
+    )
+
+
+def outcome(path, name="toy"):
+    report = verify(path, "9.0", ops=False)
+    (row,) = (each for each in report.distributions if each.name == name)
+    return row.verdicts[Sm(9, 0)], {each.code: each.message for each in row.causes}
+
+
+def package(core, code="from . import core", **more):
+    return {"toy/__init__.py": code, "toy/core.abi3.so": core} | {
+        f"toy/{name}.abi3.so": content for name, content in more.items()
+    }
+
+
+def healthy(kit):
+    return package(kit.extension())
+
+
+def vendored(kit):
+    helper = kit.library("libhelper.so.1")
+    core = kit.extension("helper", helper, "-Wl,-rpath,$ORIGIN/../toy.libs")
+    return package(core) | {"toy.libs/libhelper.so.1": helper}
+
+
+def loaded_by_hand(kit):
+    helper = kit.library("libhelper.so.1")
+    code = "import ctypes\nctypes.CDLL(__path__[0] + '/libhelper.so.1')\nfrom . import core"
+    return package(kit.extension("helper", helper), code) | {"toy/libhelper.so.1": helper}
+
+
+def lent_by_a_dependency(kit):
+    code = "import ctypes\nctypes.CDLL(__path__[0] + '/libbase.so', ctypes.RTLD_GLOBAL)"
+    kit.install("base", {"base/__init__.py": code, "base/libbase.so": kit.library("libbase.so")})
+    return package(kit.extension("helper"), "import base\nfrom . import core")
+
+
+def builds_for_several_pythons(kit):
+    core = kit.extension()
+    builds = {f"toy/core.cpython-3{minor}-{CPU}-linux-gnu.so": core for minor in (MINOR, MINOR + 1)}
+    return {"toy/__init__.py": "from . import core"} | builds
+
+
+def optional_back_end(kit):
+    extra = kit.extension("helper", kit.library("libabsent.so.4"), name="extra")
+    code = "from . import core\ntry:\n from . import extra\nexcept ImportError:\n pass"
+    return package(kit.extension(), code, extra=extra)
+
+
+def required_back_end(kit):
+    return optional_back_end(kit) | {
+        "toy/__init__.py": "from .api import *",
+        "toy/api.py": "import toy.extra",
+    }
+
+
+def no_search_path(kit):
+    return loaded_by_hand(kit) | {"toy/__init__.py": "from . import core"}
+
+
+def left_out(kit):
+    return package(kit.extension("_Z11launch_gemmPfi"))
+
+
+def newer_glibc(kit):
+    return package(kit.extension("helper", kit.library("libm.so.6", version="GLIBC_2.99")))
+
+
+def newer_libstdcxx(kit):
+    return package(kit.extension("helper", kit.library("libstdc++.so.6", version="GLIBCXX_3.4.99")))
+
+
+def older_release_of_a_library(kit):
+    core = kit.extension("added", kit.library("libh.so.1", "added", "H_1"), "-Wl,-rpath,$ORIGIN")
+    return package(core) | {"toy/libh.so.1": kit.library("libh.so.1", version="H_1")}
+
+
+def other_python(kit):
+    name = f"toy/core.cpython-3{MINOR + 1}-{CPU}-linux-gnu.so"
+    return {"toy/__init__.py": "from . import core", name: kit.extension()}
+
+
+def newer_python_api(kit):
+    return package(kit.extension("PyUnicode_FromTheFuture"))
+
+
+def no_torch(kit):
+    return package(kit.extension(IN_TORCH, *LINK_TORCH))
+
+
+@pytest.mark.parametrize(
+    ("make", "verdict", "code", "words"),
+    [
+        (healthy, "runs", None, ""),
+        (vendored, "runs", None, ""),
+        (loaded_by_hand, "runs", None, ""),
+        (lent_by_a_dependency, "runs", None, ""),
+        (builds_for_several_pythons, "runs", None, ""),
+        (optional_back_end, "gap", "library-not-found", "libabsent.so.4"),
+        (required_back_end, "broken", "library-not-found", "libabsent.so.4"),
+        (no_search_path, "broken", "library-not-found", "libhelper.so.1"),
+        (left_out, "broken", "undefined-symbol", "launch_gemm(float*, int)"),
+        (newer_glibc, "broken", "symbol-version", "GLIBC_2.99"),
+        (newer_libstdcxx, "broken", "symbol-version", "use a newer libstdc++"),
+        (older_release_of_a_library, "broken", "undefined-symbol", "libh.so.1 lacks"),
+        (other_python, "broken", "python-tag", f"built for Python 3.{MINOR + 1}"),
+        (newer_python_api, "broken", "undefined-symbol", "another Python"),
+        (no_torch, "broken", "library-not-found", "torch is not installed"),
+    ],
+)
+def test_verdict_agrees_with_a_real_import(kit, make, verdict, code, words):
+    kit.install("toy", make(kit), requires=["base"])
+    found, causes = outcome(kit.prefix)
+    assert (found, list(causes)) == (verdict, [code] if code else [])
+    assert words in causes.get(code, "")
+    assert (kit.python("import toy").returncode != 0) == (verdict == "broken")
+
+
+def test_ld_library_path_counts(kit, monkeypatch):
+    helper = kit.library("libhelper.so.1")
+    kit.install("toy", package(kit.extension("helper", helper)))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(helper.parent))
+    assert (outcome(kit.prefix), kit.python("import toy").returncode) == (("runs", {}), 0)
+
+
+def test_beside_a_real_torch(kit):
+    kit.share_torch()
+    old_cuda, left_behind = kit.library("libcublasLt.so.11"), kit.library("libcublas.so.11")
+    files = {"nvidia/cublas/lib/libcublas.so.11": left_behind}
+    kit.install("nvidia_old", files | {"nvidia/cu11/lib/libcublasLt.so.11": old_cuda})
+    cases = {
+        "fits": (kit.extension(IN_TORCH, *LINK_TORCH), None),
+        "made_global": (kit.extension("omp_get_max_threads", *LINK_TORCH), None),
+        "found_by_torch": (kit.extension("helper", left_behind, *LINK_TORCH), None),
+        "not_linked": (kit.extension("cublasCreate_v2", *LINK_TORCH), "cublasCreate_v2"),
+        "other_torch": (kit.extension("_ZN3c107removedEv", *LINK_TORCH), "built for torch==1.13.1"),
+        "other_abi": (kit.extension(WITH_OLD_STRING, *LINK_TORCH), "another C++ ABI"),
+        "other_cuda": (kit.extension("helper", old_cuda, *LINK_TORCH), "built for CUDA 11"),
+    }
+    for name, (core, _) in cases.items():
+        kit.install(name, {f"{name}/core.so": core}, requires=["torch==1.13.1"])
+    kit.install(
+        "either",
+        {"either/ops_cuda11.so": cases["other_cuda"][0], "either/ops_cuda13.so": cases["fits"][0]},
+    )
+    attempts = "".join(
+        f"try:\n import {name}.core\nexcept ImportError:\n print('{name}')\n" for name in cases
+    )
+    failed = kit.python(f"import torch\n{attempts}").stdout.split()
+    assert failed == [name for name, (_, words) in cases.items() if words]
+    rows = {each.name: each for each in verify(kit.prefix, "9.0", ops=False).distributions}
+    assert [name for name, row in rows.items() if row.verdicts[Sm(9, 0)] != "runs"] == sorted(
+        failed
+    )
+    for name in failed:
+        (cause,) = rows[name].causes
+        assert cause.verdict == "broken" and cases[name][1] in cause.message
+
+
+def test_image_is_judged_by_its_own_system(kit, toolkit, tmp_path):
+    site = f"usr/local/lib/python3.{MINOR}/site-packages"
+    helper = kit.library("libhelper.so.1")
+    core = kit.extension("helper", helper, "-Wl,--as-needed")
+    system = {
+        f"usr/lib/{name}": Path(
+            subprocess.check_output(["gcc", f"-print-file-name={name}"], text=True).strip()
+        )
+        for name in SYSTEM
+    }
+    layer = {
+        f"{site}/{path}": content for path, content in package_files("toy", package(core)).items()
+    }
+    layer |= system | {"lib": (tarfile.SYMTYPE, "usr/lib"), "opt/extra/libhelper.so.1": helper}
+    layer |= {
+        "opt/cuda/libcudart.so.13": toolkit.cudart,
+        "etc/ld.so.conf": "include ld.so.conf.d/*.conf",
+    }
+    layer |= {"etc/ld.so.conf.d/cuda.conf": "/opt/cuda"}
+    image = tmp_path / "image.tar"
+    image.write_bytes(tar_of(docker_files(layer, variables=["LD_LIBRARY_PATH=/opt/extra"])))
+    assert outcome(image) == ("runs", {})
+    image.write_bytes(tar_of(docker_files(layer)))
+    verdict, causes = outcome(image)
+    assert verdict == "broken" and "libhelper.so.1" in causes["library-not-found"]
+
+
+@pytest.mark.parametrize(
+    ("needed", "file", "wheel", "verdict", "code"),
+    [
+        (IN_TORCH, "core.abi3.so", {}, "runs", None),
+        ("_Z11launch_gemmPfi", "core.abi3.so", {}, "broken", "undefined-symbol"),
+        ("_ZN4base4initEv", "core.abi3.so", {"requires": ["base"]}, "runs", None),
+        (
+            "pthread_cond_clockwait",
+            "core.so",
+            {"tag": f"py3-none-manylinux1_{CPU}"},
+            "gap",
+            "platform-tag",
+        ),
+        ("puts", "core.so", {"tag": "py3-none-linux_ppc64le"}, "broken", "platform-tag"),
+        (
+            "puts",
+            f"core.cpython-312-{CPU}-linux-gnu.so",
+            {"tag": f"cp39-abi3-linux_{CPU}"},
+            "broken",
+            "python-tag",
+        ),
+        (
+            "puts",
+            f"core.cpython-312-{CPU}-linux-gnu.so",
+            {"tag": f"cp312-cp312-linux_{CPU}"},
+            "runs",
+            None,
+        ),
+        (WITH_NEW_STRING, "core.so", {"version": "1+torch2.4cxx11abiFALSE"}, "broken", "abi-tag"),
+        (WITH_NEW_STRING, "core.so", {"version": "1+torch2.4cxx11abiTRUE"}, "runs", None),
+        (WITH_OLD_STRING, "core.so", {"requires": ["torch>=2.7"]}, "broken", "abi-tag"),
+        (WITH_OLD_STRING, "core.so", {"requires": ["torch>=2.4"]}, "runs", None),
+        ("puts", "core.so", {"version": "1+cu128"}, "broken", "cuda-tag"),
+        ("puts", "core.so", {"requires": ["nvidia-cuda-runtime-cu12"]}, "broken", "cuda-tag"),
+    ],
+)
+def test_bare_wheel_against_its_name_and_requirements(kit, needed, file, wheel, verdict, code):
+    path = wheel_of(kit.folder, "toy", {f"toy/{file}": kit.extension(needed, *LINK_TORCH)}, **wheel)
+    found, causes = outcome(path)
+    assert (found, list(causes)) == (verdict, [code] if code else [])
+
+
+def test_bare_wheel_says_what_it_cannot_show(kit):
+    path = wheel_of(kit.folder, "toy", no_torch(kit))
+    (note,) = verify(path, "9.0", ops=False).notes
+    assert all(each in note for each in ("only an environment", "torch", "libcudart.so.13"))
