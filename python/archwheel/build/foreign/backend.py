@@ -32,10 +32,11 @@ class Backend:
         self,
         workspace: Workspace,
         plan: ForeignPlan,
+        scripts: BuildScripts,
         python: BuildPython,
         variables: Mapping[str, str],
     ) -> None:
-        self._workspace, self._plan = workspace, plan
+        self._workspace, self._plan, self._scripts = workspace, plan, scripts
         self._python, self._variables = python, variables
         self._events: list[Event] = []
         self._read_to = 0
@@ -43,16 +44,17 @@ class Backend:
     def heard(self, *kinds: str) -> list[str]:
         return [event.text for event in self._events if event.kind in kinds]
 
-    def build_wheel(self, scripts: BuildScripts) -> Path:
+    def build_wheel(self) -> Path:
         # The hook caller repeats the backend's warnings in this process.
         with warnings.catch_warnings(record=True) as caught:
             try:
-                return self._call_hooks(scripts)
+                return self._call_hooks()
             finally:
                 with self._workspace.log.open("a", encoding="utf-8") as log:
                     log.writelines(f"warning: {each.message}\n" for each in caught)
 
-    def _call_hooks(self, scripts: BuildScripts) -> Path:
+    def _call_hooks(self) -> Path:
+        scripts = self._scripts
         workspace, jobs, settings = self._workspace, self._plan.jobs, self._plan.config_settings
         folder = workspace.scratch / "built"
         folder.mkdir()
@@ -148,4 +150,5 @@ class Backend:
                 "It tried to download something. If that is a prebuilt wheel, set the project's "
                 "variable for building from source."
             )
+            lines += self._scripts.switches.hint()
         return "\n".join([*lines, where])

@@ -1,12 +1,15 @@
 """The settings by which a project turns its CUDA code on, or its download of a wheel off."""
 
 import ast
+import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-_CUDA_SWITCH = r"(?:FORCE|WITH|USE|BUILD|ENABLE)_(?:CUDA|GPU)(?:_BUILD|_EXT(?:ENSIONS?)?|_OPS)?"
-_BUILD_SWITCH = r"FORCE_(?:SOURCE_)?BUILD|BUILD_FROM_SOURCE"
+_CUDA_SWITCH = (
+    r"(?:FORCE|WITH|USE|BUILD|COMPILE|ENABLE)_(?:CUDA|GPU)(?:_BUILD|_EXT(?:ENSIONS?)?|_OPS)?"
+)
+_BUILD_SWITCH = r"FORCE_(?:(?:SOURCE_|RE)?BUILD|COMPILE|SOURCE)|FROM_SOURCE"
 _VARIABLE = re.compile(rf"(?:\w+_)?(?:{_CUDA_SWITCH}|{_BUILD_SWITCH})")
 _CMAKE_OPTION = re.compile(
     rf"""(?i:option)\s*\(\s*((?:\w+_)?{_CUDA_SWITCH}|[A-Za-z0-9]+_CUDA)\s+"[^"]*"\s*(?:OFF|FALSE|0)?\s*\)"""
@@ -21,6 +24,11 @@ class Switches:
     variables: Mapping[str, str]  # each with "on" spelled as the script spells it
     cmake_options: tuple[str, ...]
     suspects: tuple[str, ...]  # all that may decide such things, to name when these did not
+
+    def hint(self) -> list[str]:
+        """A line for an error message, if there is anything to say."""
+        named = [f"{x}={os.environ[x]}" if x in os.environ else x for x in self.suspects]
+        return [f"Its build scripts read {', '.join(named)}."] if named else []
 
 
 def find_switches(modules: Sequence[ast.AST], cmake: str) -> Switches:

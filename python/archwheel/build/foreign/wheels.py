@@ -1,6 +1,5 @@
 """From a copy of another project to its wheels. No wheel leaves here unverified."""
 
-import os
 import platform
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -63,8 +62,8 @@ def _compile(
         programs = write_programs(workspace, plan, home, cache)
         variables = build_variables(workspace, plan, home, python, programs)
         variables |= switch_cuda_on(workspace, scripts.switches, home)
-        backend = Backend(workspace, plan, python, variables)
-        return backend.build_wheel(scripts), backend
+        backend = Backend(workspace, plan, scripts, python, variables)
+        return backend.build_wheel(), backend
 
 
 def _require_own_device_code(
@@ -87,12 +86,8 @@ def _require_own_device_code(
     else:
         problem = "the build came out CPU-only: the project has no .cu file"
         fix = "if they are in a git submodule, check it out"
-    settings = [
-        f"{name}={os.environ[name]}" if name in os.environ else name
-        for name in scripts.switches.suspects
-    ]
-    reads = [f"Its build scripts read {', '.join(settings)}."] if settings else []
-    raise GapError("\n".join([f"{problem}; {fix}.", *reads, f"The whole log is {workspace.log}"]))
+    lines = [f"{problem}; {fix}.", *scripts.switches.hint(), f"The whole log is {workspace.log}"]
+    raise GapError("\n".join(lines))
 
 
 def _slice(whole: Path, arch: ArchList, workspace: Workspace, options: Options) -> list[Path]:
