@@ -7,7 +7,7 @@ import pytest
 
 from archwheel.build.foreign.source import copy_source, read_source
 from archwheel.cli import main
-from archwheel.errors import InputError, ToolchainError
+from archwheel.errors import InputError
 from tests.foreign.projects import snapshot, write
 
 
@@ -69,7 +69,7 @@ def test_an_sdist_is_unpacked_and_none_of_it_runs(project, tmp_path, monkeypatch
 
 def test_a_download_with_another_hash_is_refused(project, tmp_path):
     path = shutil.make_archive(tmp_path / "tiny-1.0", "gztar", tmp_path, project.name)
-    with pytest.raises(ToolchainError, match="SHA-256"):
+    with pytest.raises(InputError, match="sha256"):
         copy(f"file://{path}#sha256={'0' * 64}", tmp_path)
 
 

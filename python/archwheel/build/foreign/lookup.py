@@ -1,23 +1,18 @@
-"""Finding a requirement in the package index, and downloading an sdist. No project code runs."""
+"""Finding a requirement in the package index. No project code runs."""
 
-import hashlib
 import os
-import shutil
 import sys
 import tempfile
 import tomllib
-import urllib.request
-from http.client import HTTPException
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
 
 from archwheel.build.fetch import from_pypi, uv_environment
 from archwheel.build.process import run_tool
 from archwheel.errors import InputError, ToolchainError
 from archwheel.project.stacks import lock
+from archwheel.verify.sources.download import Link
 
-_TIMEOUT_SECONDS = 60
 _PIP_SETTINGS = {"PIP_EXTRA_INDEX_URL": "--extra-index-url", "PIP_FIND_LINKS": "--find-links"}
 
 
@@ -26,30 +21,10 @@ def newest_version(requirement: str) -> str:
     return str(_resolve(requirement, "--only-binary", "wheel for this Python")["version"])
 
 
-def download_sdist(requirement: str, folder: Path) -> Path:
+def find_sdist(requirement: str) -> Link:
     sdist = _resolve(requirement, "--no-binary", "sdist")["sdist"]
     address = sdist.get("url") or Path(sdist["path"]).absolute().as_uri()
-    return download(address, folder, sdist.get("hashes", {}).get("sha256"))
-
-
-def download(address: str, folder: Path, sha256: str | None = None) -> Path:
-    parts = urlsplit(address)
-    shown = parts._replace(netloc=parts.netloc.rpartition("@")[2], query="", fragment="").geturl()
-    file = folder / (Path(unquote(parts.path)).name.lstrip(".") or "sdist")
-    try:
-        with (
-            urllib.request.urlopen(address, timeout=_TIMEOUT_SECONDS) as reply,
-            file.open("wb") as out,
-        ):
-            shutil.copyfileobj(reply, out)
-    except (OSError, ValueError, HTTPException) as error:
-        raise ToolchainError(
-            f"cannot download {shown}: {error}; try again, or download it and name the file"
-        ) from error
-    with file.open("rb") as content:
-        if sha256 and hashlib.file_digest(content, "sha256").hexdigest() != sha256:
-            raise ToolchainError(f"{shown} does not have the SHA-256 that is listed; try again")
-    return file
+    return Link(address, sdist.get("hashes", {}).get("sha256"))
 
 
 def _resolve(requirement: str, only: str, kind: str) -> dict[str, Any]:

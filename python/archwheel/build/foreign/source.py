@@ -10,10 +10,12 @@ from urllib.parse import parse_qs, urlsplit
 
 from packaging.requirements import InvalidRequirement, Requirement
 
-from archwheel.build.foreign.lookup import download, download_sdist
+from archwheel.build.foreign.lookup import find_sdist
 from archwheel.build.foreign.sdist import unpack_sdist
-from archwheel.build.process import run_tool, step
+from archwheel.build.process import run_tool, say, step
 from archwheel.errors import InputError
+from archwheel.verify.sources.download import Link, download
+from archwheel.verify.sources.resolve import known_logins
 
 _PROJECT_FILES = ("pyproject.toml", "setup.py")
 _ARCHIVE = re.compile(r"\.(tar(\.\w+)?|tgz|zip)$", re.IGNORECASE)
@@ -100,13 +102,10 @@ def copy_source(source: Source, destination: Path, without: Collection[Path] = (
     elif source.address and source.address.startswith("git+"):
         _clone(source.address.removeprefix("git+"), destination)
     else:
-        with step(f"Downloading {source.requirement or source.name}"):
-            if source.address:
-                archive = download(source.address, destination, settings.get("sha256", [None])[0])
-            else:
-                archive = download_sdist(str(source.requirement), destination)
-        unpack_sdist(archive, destination)
-        archive.unlink()
+        if source.requirement:
+            say(f"Looking {source.requirement} up in the package index")
+        link = Link(source.address) if source.address else find_sdist(str(source.requirement))
+        unpack_sdist(download(link, known_logins()), destination)
     entries = list(destination.iterdir())
     root = entries[0] if len(entries) == 1 and entries[0].is_dir() else destination
     root = (root / settings.get("subdirectory", [""])[0]).resolve()
