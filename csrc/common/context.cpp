@@ -4,6 +4,8 @@
 #include <torch/csrc/inductor/aoti_torch/c/shim.h>
 #include <torch/csrc/stable/accelerator.h>
 
+#include <cstdio>
+#include <cstdlib>
 #include <mutex>
 #include <stdexcept>
 #include <string>
@@ -18,6 +20,22 @@ int attribute(cudaDeviceAttr which, int index) {
   return value;
 }
 
+// For tests: "100" gives an SM that many KiB of shared memory, and "100,28" sizes grids for 28 SMs.
+void stand_in_for_smaller_card(Device& device) {
+  const char* setting = std::getenv("ARCHWHEEL_TEST_CARD");
+  if (setting == nullptr || *setting == 0) return;
+  int kib = 0;
+  int sms = device.multiprocessors;
+  if (std::sscanf(setting, "%d,%d", &kib, &sms) < 1 || kib < 1 || sms < 1 ||
+      kib > device.sm_shared_bytes / 1024 || sms > device.multiprocessors) {
+    throw std::invalid_argument(
+        "ARCHWHEEL_TEST_CARD must be KIB or KIB,SMS, no larger than this GPU's; got " +
+        std::string(setting));
+  }
+  device.sm_shared_bytes = kib * 1024;
+  device.multiprocessors = sms;
+}
+
 const Device& describe_device(int index) {
   static Device devices[kMaxDevices];
   static std::once_flag described[kMaxDevices];
@@ -26,11 +44,12 @@ const Device& describe_device(int index) {
                                 " CUDA devices; narrow CUDA_VISIBLE_DEVICES");
   }
   std::call_once(described[index], [index] {
+    const int shared_bytes = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, index);
     devices[index] = {index,
                       attribute(cudaDevAttrComputeCapabilityMajor, index) * 10 +
                           attribute(cudaDevAttrComputeCapabilityMinor, index),
-                      attribute(cudaDevAttrMultiProcessorCount, index),
-                      attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index)};
+                      attribute(cudaDevAttrMultiProcessorCount, index), shared_bytes, shared_bytes};
+    stand_in_for_smaller_card(devices[index]);
   });
   return devices[index];
 }
@@ -61,6 +80,18 @@ cudaStream_t current_stream(int index) {
 }
 
 }  // namespace
+
+int Device::held_shared_bytes(int shared_bytes) const {
+  constexpr int kGranularity = 128;
+  if (sm_shared_bytes == real_sm_shared_bytes) return shared_bytes;
+  const int blocks = blocks_per_sm(shared_bytes);
+  if (blocks == 0) {
+    throw std::runtime_error(
+        "archwheel: this variant needs more shared memory than ARCHWHEEL_TEST_CARD leaves; test a "
+        "wheel built with --arch 8.6+PTX");
+  }
+  return real_sm_shared_bytes / blocks / kGranularity * kGranularity - kReservedSharedBytes;
+}
 
 // Always with a guard: torch has a current device of its own, which the runtime's need not equal.
 Context::Context(int device_index)

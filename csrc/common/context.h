@@ -15,10 +15,22 @@ enum class Dtype { kBfloat16, kFloat16, kFloat32 };
 inline constexpr int kMaxDevices = 64;
 
 struct Device {
+  // The driver takes this much more of an SM's shared memory for each block.
+  static constexpr int kReservedSharedBytes = 1024;
+
   int index;
   int sm;  // 86 for 8.6
   int multiprocessors;
-  int max_shared_bytes;  // for one block
+  int sm_shared_bytes;
+  int real_sm_shared_bytes;  // more only while a test stands in for a smaller card
+
+  // As far as shared memory decides it.
+  int blocks_per_sm(int shared_bytes) const {
+    return sm_shared_bytes / (shared_bytes + kReservedSharedBytes);
+  }
+
+  // What a launch asks for. Under a stand-in, enough that no more blocks fit than would there.
+  int held_shared_bytes(int shared_bytes) const;
 };
 
 // One op call. While it lives, the tensors' device is the current one.

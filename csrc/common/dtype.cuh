@@ -6,6 +6,15 @@
 
 namespace archwheel {
 
+template <class T>
+using Pair = std::conditional_t<std::is_same_v<T, Bfloat16>, __nv_bfloat162, __half2>;
+
+template <class To, class From>
+__device__ inline To as(From value) {
+  static_assert(sizeof(To) == sizeof(From));
+  return reinterpret_cast<const To&>(value);
+}
+
 // Calls `run.operator()<T>()` with the type of a 16-bit `dtype`.
 template <class Run>
 void with_dtype(Dtype dtype, Run run) {

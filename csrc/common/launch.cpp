@@ -60,7 +60,7 @@ bool holds_a_cluster(const void* kernel, const cudaLaunchConfig_t& config) {
 bool launch_kernel(const volatile LaunchRecord& record, KernelStates& states,
                    const Context& context, const LaunchShape& shape, void** arguments) {
   const void* kernel = record.kernel;
-  const unsigned shared_bytes = record.shared_bytes;
+  const unsigned shared_bytes = context.device().held_shared_bytes(record.shared_bytes);
   std::atomic<int>& compiled_sm = states.compiled_sm[context.device().index];
   std::atomic<cudaFunction_t>& function = states.function[context.device().index];
   if (compiled_sm == 0) compiled_sm = prepare(kernel, shared_bytes, function);

@@ -56,11 +56,20 @@ __device__ inline uint64_t read_once_policy() {
   return policy;
 }
 
-// copy_async() under read_once_policy().
+// copy_async() under read_once_policy(). ptxas before 13.4 can turn this into an illegal
+// instruction, and the build then refuses the kernel.
 __device__ inline void copy_async_once(uint32_t target, const void* source, bool valid) {
   asm volatile("cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"(target),
                "l"(source), "r"(valid ? 16 : 0), "l"(read_once_policy())
                : "memory");
+}
+
+// The same for rows of 64 bytes, which memory delivers far sooner as whole lines of L2.
+__device__ inline void copy_half_line_once(uint32_t target, const void* source, bool valid) {
+  asm volatile(
+      "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(target),
+      "l"(source), "r"(valid ? 16 : 0), "l"(read_once_policy())
+      : "memory");
 }
 
 __device__ inline void copy_word_async(uint32_t target, const void* source) {
@@ -115,6 +124,14 @@ __device__ inline uint32_t pack_pair(float low, float high) {
   } else {
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
   }
+  return pair;
+}
+
+// Two bytes of `word`, each widened to 16 bits by copies of its top bit.
+template <int Low, int High>
+__device__ inline uint32_t sign_extend_bytes(uint32_t word) {
+  uint32_t pair;
+  asm("prmt.b32 %0, %1, 0, %2;" : "=r"(pair) : "r"(word), "n"(0x8080 + 0x11 * Low + 0x1100 * High));
   return pair;
 }
 

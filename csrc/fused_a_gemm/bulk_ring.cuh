@@ -88,7 +88,7 @@ __global__ __launch_bounds__(kRingThreads) void ring_kernel(
   // Once the last copies are under way. Any sooner, and the next kernel's blocks would crowd onto
   // the SMs that have room, and their prefetches compete with this kernel's loads.
   const int next_kernel_step = steps > kStages ? steps - kStages + 1 : 0;
-  Tile<T, Groups> tile;
+  Tile<T, Groups> tile(p);
   for (int step = 0; step < steps; ++step) {
     if (step == next_kernel_step) allow_next_kernel();
     const int slot = step % kStages;
@@ -102,10 +102,6 @@ __global__ __launch_bounds__(kRingThreads) void ring_kernel(
 
 inline bool suits_tensor_copies(const Params& p) {
   return p.k > 0 && fits_tensor_map(p.n, p.weight_stride) && fits_tensor_map(p.m, p.x_stride);
-}
-
-inline bool one_block_per_sm(const Params& p, const Context& context) {
-  return p.n / kRows <= context.device().multiprocessors;
 }
 
 template <int Kib>

@@ -2,7 +2,8 @@
 
 namespace archwheel::fused_a_gemm {
 
-void call(Tensor x_tensor, Tensor weight_tensor, Tensor out_tensor, std::string variant) {
+void call(Tensor x_tensor, Tensor weight_tensor, Tensor out_tensor, std::string variant,
+          std::optional<Tensor> bias_tensor) {
   const Argument x("x", x_tensor);
   const Argument weight("weight", weight_tensor, x);
   const Argument out("out", out_tensor, x);
@@ -13,12 +14,18 @@ void call(Tensor x_tensor, Tensor weight_tensor, Tensor out_tensor, std::string 
   if (weight.size(0) % kSizeMultiple != 0 || weight.size(1) % kSizeMultiple != 0) {
     weight.refuse("have sizes that are multiples of 64 (use torch.mm for others)");
   }
+  const void* bias = nullptr;
+  if (bias_tensor) {
+    bias =
+        Argument("bias", *bias_tensor, x).shape({weight.size(0)}).dtype_of(x).contiguous().data();
+  }
   const auto& chosen = find_variant(variants(), variant);
   if (out_tensor.numel() == 0) return;
 
   Context context(x.device_index());
   chosen.run({.x = x.data(),
               .weight = weight.data(),
+              .bias = bias,
               .out = out.data(),
               .x_stride = x.stride(0),
               .weight_stride = weight.stride(0),

@@ -9,10 +9,11 @@ namespace archwheel::fused_a_gemm {
 inline constexpr int kMaxTokens = 16;
 inline constexpr int kSizeMultiple = 64;
 
-// out [m, n] = x [m, k] @ weight [n, k].T. Strides are of rows, in elements.
+// out [m, n] = x [m, k] @ weight [n, k].T + bias. Strides are of rows, in elements.
 struct Params {
   const void* x;
   const void* weight;
+  const void* bias;  // [n], or null
   void* out;
   int64_t x_stride;
   int64_t weight_stride;

@@ -11,6 +11,7 @@ namespace archwheel::fused_a_gemm::sm80 {
 
 constexpr int kThreads = kWarps * kWarpSize;
 constexpr int kRingBytes = 96 * 1024;
+constexpr int kHalfRingBytes = kRingBytes / 2;
 
 // Rows from `rows` on are left as they are: a token's column of the product depends on no other.
 template <class T, int Rows>
@@ -25,9 +26,9 @@ __device__ void copy_chunk(Chunk<Rows>& chunk, const T* source, int64_t stride, 
   }
 }
 
-template <class T, int Groups>
+template <class T, int Groups, int RingBytes>
 __global__ __launch_bounds__(kThreads) void gemm_kernel(const Params p) {
-  constexpr int kStages = kRingBytes / sizeof(Stage<Groups>);
+  constexpr int kStages = RingBytes / sizeof(Stage<Groups>);
   extern __shared__ __align__(1024) uint4 memory[];
   auto* ring = reinterpret_cast<Stage<Groups>*>(memory);
   const int warp = threadIdx.x / kWarpSize;
@@ -48,7 +49,7 @@ __global__ __launch_bounds__(kThreads) void gemm_kernel(const Params p) {
   allow_next_kernel();
 #pragma unroll
   for (int step = 0; step < kStages; ++step) fetch(step);
-  Tile<T, Groups> tile;
+  Tile<T, Groups> tile(p);
   for (int step = 0; step < steps; ++step) {
     wait_for_copies<kStages - 1>();
     __syncwarp();
@@ -60,9 +61,11 @@ __global__ __launch_bounds__(kThreads) void gemm_kernel(const Params p) {
 }
 
 void run(const Params& p, Context& context) {
+  const LaunchShape shape = {.grid = static_cast<unsigned>(p.n / kRows), .block = kThreads};
   with_tile(p, [&]<class T, int Groups>() {
-    launch<gemm_kernel<T, Groups>, kRingBytes>(
-        context, {.grid = static_cast<unsigned>(p.n / kRows), .block = kThreads}, p);
+    needs_smaller_ring(p, context, kRingBytes)
+        ? launch<gemm_kernel<T, 1, kHalfRingBytes>, kHalfRingBytes>(context, shape, p)
+        : launch<gemm_kernel<T, Groups, kRingBytes>, kRingBytes>(context, shape, p);
   });
 }
 

@@ -37,6 +37,10 @@ struct Stage {
 template <class T, int Groups>
 class Tile {
  public:
+  // Loads the bias now, so that the last step does not wait for memory.
+  __device__ explicit Tile(const Params& p)
+      : bias_(p.bias == nullptr ? T(0) : static_cast<const T*>(p.bias)[output_column()]) {}
+
   __device__ void accumulate(const Stage<Groups>& stage) {
 #pragma unroll
     for (int unit = 0; unit < kUnitsPerRow; unit += 4) {
@@ -69,18 +73,31 @@ class Tile {
     sync_named_barrier(1, kWarps * kWarpSize);
     const int token = threadIdx.x / kRows;
     if (token >= p.m) return;
-    float total = 0;
+    float total = bias_;
 #pragma unroll
     for (int warp = 0; warp < kWarps; ++warp) total += sums_of(warp)[threadIdx.x];
-    const int row = blockIdx.x * kRows + threadIdx.x % kRows;
-    static_cast<T*>(p.out)[token * p.out_stride + row] = T(total);
+    static_cast<T*>(p.out)[token * p.out_stride + output_column()] = T(total);
   }
 
  private:
+  __device__ static int output_column() { return blockIdx.x * kRows + threadIdx.x % kRows; }
+
+  const T bias_;
   const int warp_ = threadIdx.x / kWarpSize;
   const int lane_ = lane_index();
   float sums_[Groups][4] = {};
 };
+
+inline bool one_block_per_sm(const Params& p, const Context& context) {
+  return p.n / kRows <= context.device().multiprocessors;
+}
+
+// Blocks past the number of SMs would be a second wave, if no two such rings fit an SM. With two
+// groups of tokens a smaller ring has only one stage, which is worse.
+inline bool needs_smaller_ring(const Params& p, const Context& context, int ring_bytes) {
+  return p.m <= kTokensPerGroup && !one_block_per_sm(p, context) &&
+         context.device().blocks_per_sm(ring_bytes) < 2;
+}
 
 // Calls `run.operator()<T, Groups>()` with the tile that fits the call.
 template <class Run>

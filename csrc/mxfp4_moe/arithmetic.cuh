@@ -39,15 +39,6 @@ struct PackedTile {
   }
 };
 
-template <class T>
-using Pair = std::conditional_t<std::is_same_v<T, Bfloat16>, __nv_bfloat162, __half2>;
-
-template <class To, class From>
-__device__ inline To as(From value) {
-  static_assert(sizeof(To) == sizeof(From));
-  return reinterpret_cast<const To&>(value);
-}
-
 // Bytes `First` and `First + 2` of `scales` as powers of two. The byte 254 becomes T's largest.
 template <class T, int First>
 __device__ inline Pair<T> scale_pair(uint32_t scales) {

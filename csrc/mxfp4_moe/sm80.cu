@@ -16,15 +16,18 @@ constexpr int kWarpStrips = 2;
 constexpr int kThreads = kTaskStrips / kWarpStrips * kWarpSize;
 constexpr int kBlocksPerSm = 2;
 constexpr int kBatchUnits = 5;
-constexpr int kStages = 4;
+// Two blocks fit an SM with 100 KiB.
+constexpr int kRingBytes = 48 * 1024;
 
+template <int Units>
 struct Stage {
-  uint8_t tokens[kBatchUnits * kUnitBytes];
+  uint8_t tokens[Units * kUnitBytes];
   uint8_t weights[kTaskStrips][kStripPanelBytes];
 };
 
+// A narrow batch gets more stages, and needs them: it spends less time on each.
 struct Shared {
-  Stage stages[kStages];
+  uint8_t ring[kRingBytes];
   Task task;
 };
 
@@ -43,7 +46,7 @@ class Loader {
   }
 
   template <int Units>
-  __device__ void load_next(Stage& stage) {
+  __device__ void load_next(Stage<Units>& stage) {
     static_assert(kThreads * kVectorBytes == kUnitBytes);
     if (bytes_left_ > 0) {
       const uint32_t tokens = shared_address(stage.tokens) + threadIdx.x * kVectorBytes;
@@ -78,7 +81,7 @@ class Loader {
 };
 
 template <class T, int Units>
-__device__ __forceinline__ void multiply_block(WarpSums& sums, const Stage& stage, int warp,
+__device__ __forceinline__ void multiply_block(WarpSums& sums, const Stage<Units>& stage, int warp,
                                                int block) {
   Fragments weights[kWarpStrips];
 #pragma unroll
@@ -101,15 +104,17 @@ __device__ __forceinline__ void multiply_block(WarpSums& sums, const Stage& stag
 template <class T, int Units>
 __device__ __forceinline__ void multiply(WarpSums& sums, Loader& loader, Shared& shared, int blocks,
                                          int warp, bool has_strips) {
+  constexpr int kStages = kRingBytes / sizeof(Stage<Units>);
+  auto* stages = reinterpret_cast<Stage<Units>*>(shared.ring);
 #pragma unroll 1
-  for (int stage = 0; stage < kStages - 1; ++stage) loader.load_next<Units>(shared.stages[stage]);
+  for (int stage = 0; stage < kStages - 1; ++stage) loader.load_next(stages[stage]);
 #pragma unroll 1
   for (unsigned panel = 0; panel * kPanelBlocks < blocks; ++panel) {
     wait_for_copies<kStages - 2>();
     __syncthreads();
-    loader.load_next<Units>(shared.stages[(panel + kStages - 1) % kStages]);
+    loader.load_next(stages[(panel + kStages - 1) % kStages]);
     if (!has_strips) continue;
-    const Stage& stage = shared.stages[panel % kStages];
+    const Stage<Units>& stage = stages[panel % kStages];
     multiply_block<T, Units>(sums, stage, warp, 0);
     if (panel * kPanelBlocks + 1 < blocks) multiply_block<T, Units>(sums, stage, warp, 1);
   }

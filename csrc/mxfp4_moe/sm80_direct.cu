@@ -283,12 +283,14 @@ void run_with(const Params& p, Context& context) {
 }
 
 bool suits(const Params& p) {
-  // Past this average, an expert's second batch costs more than sorting does.
-  constexpr int kPairsPerExpert = 14;
+  // Past this average, an expert's second batch costs more than sorting does. Real routing is
+  // uneven, and more so among many experts.
+  constexpr int kPairsPerExpert = 10;
+  constexpr int kMostPairs = kMaxDirectPairs / 2;
   // Offsets in the scratch arrays are 32-bit.
   constexpr int kMaxSize = 1 << 17;
   const int most_pairs = std::max(kMaxSelfRoutedPairs, kPairsPerExpert * p.routing.experts);
-  return p.pairs <= std::min(most_pairs, kMaxDirectPairs) && p.hidden <= kMaxSize &&
+  return p.pairs <= std::min(most_pairs, kMostPairs) && p.hidden <= kMaxSize &&
          p.intermediate <= kMaxSize;
 }
 

@@ -172,4 +172,12 @@ void with_head_type(const Params& p, Run run) {
   });
 }
 
+// Calls `run.operator()<T, D, Float8>()`, with the kind of cache too.
+template <class Run>
+void with_cache_type(const Params& p, Run run) {
+  with_head_type(p, [&]<class T, int D>() {
+    p.float8 ? run.template operator()<T, D, true>() : run.template operator()<T, D, false>();
+  });
+}
+
 }  // namespace archwheel::sink_attention

@@ -14,7 +14,6 @@
 namespace archwheel::sink_attention {
 
 inline constexpr int kDecodeKeys = 16;
-inline constexpr int kDecodeStages = 3;
 
 template <int D>
 struct DecodeShape {
@@ -31,17 +30,19 @@ struct Team {
   __device__ int threads() const { return warps * kWarpSize; }
 };
 
-template <int D>
+template <int D, bool Float8>
 struct DecodeShared {
+  static constexpr int kStages = Float8 ? 5 : 3;  // what 99 KiB allow
+
   union Warp {
-    KeyValueTile<kDecodeKeys, D> ring[kDecodeStages];
+    KeyValueTile<kDecodeKeys, D, Float8> ring[kStages];
     struct {
       PartialRow<D> rows[kDecodeRows];
       float sinks_log2[kDecodeRows];
     } result;
   } warps[DecodeShape<D>::kWarps];
   // Of the keys that will replace each stage.
-  int next_pages[DecodeShape<D>::kWarps][kDecodeStages][kDecodeKeys];
+  int next_pages[DecodeShape<D>::kWarps][kStages][kDecodeKeys];
 
   __device__ Partial merged(const Team& team, int row, int quad) const {
     const auto part = [&](int i) {
@@ -81,30 +82,31 @@ struct DecodeGrid {
   }
 };
 
-template <class T, int D>
+template <class T, int D, bool Float8>
 __device__ inline void load_queries(const Params& p, const RowBlock& block,
                                     uint32_t (&queries)[D / 16][4]) {
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
     const int row = fragment_row(half);
-    const auto* pairs =
-        reinterpret_cast<const uint32_t*>(block.address<T>(p, p.q, row)) + lane_index() % 4;
+    const auto* pairs = reinterpret_cast<const uint32_t*>(block.address<T>(p, p.q, row));
 #pragma unroll
     for (int chunk = 0; chunk < D / kChunkElements; ++chunk) {
-      queries[chunk / 2][chunk % 2 * 2 + half] = row < block.rows ? pairs[4 * chunk] : 0;
+      queries[chunk / 2][chunk % 2 * 2 + half] =
+          row < block.rows ? pairs[query_pair<Float8>(chunk / 2, chunk % 2)] : 0;
     }
   }
 }
 
 // After this and a barrier, the team may call shared.merged() and shared.sink_log2().
-template <class T, int D>
+template <class T, int D, bool Float8>
 __device__ inline void decode_keys(const Params& p, const Team& team, const RowBlock& block,
-                                   const KeyRange& range, DecodeShared<D>& shared) {
+                                   const KeyRange& range, DecodeShared<D, Float8>& shared) {
+  constexpr int kStages = DecodeShared<D, Float8>::kStages;
   const int stride = team.warps * kDecodeKeys;
   const int warp = warp_index();
   const int begin = range.begin + (warp - team.first_warp) * kDecodeKeys;
   auto& mine = shared.warps[warp];
-  Softmax<T, D, kDecodeKeys> softmax[1];
+  Softmax<WeightType<T, Float8>, D, kDecodeKeys> softmax[1];
   softmax[0].reset();
   const auto load_sink = [&] {
     return load_sink_log2(p, block.head(p, lane_index() % kDecodeRows));
@@ -112,30 +114,31 @@ __device__ inline void decode_keys(const Params& p, const Team& team, const RowB
   float sink_log2;
 
   if (begin < range.end) {
-    const KeyCopier<T, D, kDecodeKeys, /*ReadOnce=*/true> copier(p, block, range.end);
-    int pages[kDecodeStages];
+    const KeyCopier<D, kDecodeKeys, Float8, /*ReadOnce=*/true> copier(p, block, range.end);
+    int pages[kStages];
 #pragma unroll
-    for (int i = 0; i < kDecodeStages; ++i) pages[i] = copier.look_up(begin + i * stride);
+    for (int i = 0; i < kStages; ++i) pages[i] = copier.look_up(begin + i * stride);
     uint32_t queries[1][D / 16][4];
-    load_queries<T, D>(p, block, queries[0]);
+    load_queries<T, D, Float8>(p, block, queries[0]);
     sink_log2 = load_sink();
+    const CacheScales<Float8> scales(p, block.kv_head);
     const auto fetch = [&](int key, int page, int stage) {
-      const int next_key = key + kDecodeStages * stride;
+      const int next_key = key + kStages * stride;
       if (key < range.end) copier.copy(key, page, mine.ring[stage], 0);
       if (next_key < range.end) copier.start_look_up(next_key, shared.next_pages[warp][stage]);
       commit_copies();
     };
 #pragma unroll
-    for (int i = 0; i < kDecodeStages; ++i) fetch(begin + i * stride, pages[i], i);
+    for (int i = 0; i < kStages; ++i) fetch(begin + i * stride, pages[i], i);
 
     int stage = 0;
 #pragma unroll 1
     for (int key = begin; key < range.end; key += stride) {
-      wait_for_copies<kDecodeStages - 1>();
+      wait_for_copies<kStages - 1>();
       __syncwarp();
       const int page = copier.finish_look_up(shared.next_pages[warp][stage]);
       float scores[1][kDecodeKeys / 8][4];
-      multiply_keys<T>(queries, mine.ring[stage].k, scores);
+      multiply_keys<T>(queries, mine.ring[stage], scores);
       // Ranges end on whole turns, or where the last row's keys do, so this also hides the zeros.
       if (block.needs_mask(p, key, kDecodeKeys)) {
 #pragma unroll
@@ -145,16 +148,17 @@ __device__ inline void decode_keys(const Params& p, const Team& team, const RowB
       }
       uint32_t weights[1][kDecodeKeys / 16][4];
       if (key == begin) {
-        softmax[0].weigh_first(scores[0], p.scale_log2, weights[0]);
+        softmax[0].weigh_first(scores[0], scales.scores_log2, weights[0]);
       } else {
-        softmax[0].weigh(scores[0], p.scale_log2, weights[0]);
+        softmax[0].weigh(scores[0], scales.scores_log2, weights[0]);
       }
-      multiply_values<T>(weights, mine.ring[stage].v, softmax);
+      multiply_values(weights, mine.ring[stage], softmax);
       __syncwarp();
-      fetch(key + kDecodeStages * stride, page, stage);
+      fetch(key + kStages * stride, page, stage);
 
-      stage = stage + 1 == kDecodeStages ? 0 : stage + 1;
+      stage = stage + 1 == kStages ? 0 : stage + 1;
     }
+    scales.finish_sums(softmax[0].sums);
   } else {
     sink_log2 = load_sink();
   }

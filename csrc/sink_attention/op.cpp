@@ -5,8 +5,7 @@
 namespace archwheel::sink_attention {
 namespace {
 
-// Masked scores are -inf, which a scale of exactly zero would turn into NaN.
-constexpr double kLeastScale = 1e-30;
+constexpr ScalarType kFloat8 = ScalarType::Float8_e4m3fn;
 constexpr double kGreatestScale = 1e30;
 
 void require_not_negative(const char* name, int64_t value) {
@@ -21,7 +20,7 @@ float scale_to_log2(double scale) {
         "`scale` must be from 0 to 1e30 (for a negative scale, negate `q` instead); got " +
         std::to_string(scale));
   }
-  return std::max(scale, kLeastScale) * std::numbers::log2e;
+  return std::max<double>(scale, kLeastScale) * std::numbers::log2e;
 }
 
 int at_most(int64_t value, int64_t limit) { return std::min(value, limit); }
@@ -30,8 +29,18 @@ Heads heads_of(const Argument& tensor) {
   return {tensor.data(), tensor.stride(0), tensor.stride(1)};
 }
 
-Cache cache_of(const Argument& tensor) {
-  return {tensor.data(), tensor.stride(0), tensor.stride(1), tensor.stride(2)};
+Cache cache_of(const Argument& tensor, const char* scale_name,
+               const std::optional<Tensor>& scale_tensor) {
+  Cache cache = {tensor.data(), tensor.stride(0), tensor.stride(1), tensor.stride(2)};
+  if (!scale_tensor) return cache;
+  const Argument scale(scale_name, *scale_tensor, tensor);
+  if (tensor.scalar_type() != kFloat8) scale.refuse("be None unless the cache is float8_e4m3fn");
+  scale.dtype({ScalarType::Float});
+  if (scale_tensor->numel() != 1 || scale_tensor->dim() > 1) {
+    cache.scale_stride = scale.shape({tensor.size(2)}).stride(0);
+  }
+  cache.scale = scale.data<float>();
+  return cache;
 }
 
 void check_heads(const Argument& q, const Argument& k, const Argument& v, const Argument& out) {
@@ -39,11 +48,13 @@ void check_heads(const Argument& q, const Argument& k, const Argument& v, const 
   if (q.size(2) != 64 && q.size(2) != 128) q.refuse("have a head dimension of 64 or 128");
   if (q.size(0) * q.size(1) > kMaxCount) q.refuse("have at most 2^29 rows (split the batch)");
   q.aligned_rows();
-  k.shape({kAnySize, kAnySize, kAnySize, q.size(2)}).dtype_of(q).aligned_rows();
+  k.shape({kAnySize, kAnySize, kAnySize, q.size(2)})
+      .dtype({q.scalar_type(), kFloat8})
+      .aligned_rows();
   if (k.size(2) == 0 || q.size(1) % k.size(2) != 0) {
     k.refuse("have a number of heads that divides q's " + std::to_string(q.size(1)));
   }
-  v.shape({k.size(0), k.size(1), k.size(2), k.size(3)}).dtype_of(q).aligned_rows();
+  v.shape({k.size(0), k.size(1), k.size(2), k.size(3)}).dtype_of(k).aligned_rows();
   out.shape({q.size(0), q.size(1), q.size(2)}).dtype_of(q).aligned_rows().distinct_elements();
 }
 
@@ -52,7 +63,8 @@ void check_heads(const Argument& q, const Argument& k, const Argument& v, const 
 void call(Tensor q_tensor, Tensor k_tensor, Tensor v_tensor, Tensor sinks_tensor,
           Tensor cu_seqlens_q_tensor, Tensor seqlens_k_tensor, std::optional<Tensor> table_tensor,
           int64_t max_seqlen_q, int64_t max_seqlen_k, int64_t window, double scale,
-          Tensor out_tensor, std::string variant) {
+          Tensor out_tensor, std::string variant, std::optional<Tensor> k_scale,
+          std::optional<Tensor> v_scale, double value_scale) {
   const Argument q("q", q_tensor);
   const Argument k("k", k_tensor, q);
   const Argument v("v", v_tensor, q);
@@ -84,6 +96,10 @@ void call(Tensor q_tensor, Tensor k_tensor, Tensor v_tensor, Tensor sinks_tensor
   require_not_negative("max_seqlen_k", max_seqlen_k);
   require_not_negative("window", window);
   const float scale_log2 = scale_to_log2(scale);
+  const Cache keys = cache_of(k, "k_scale", k_scale);
+  const Cache values = cache_of(v, "v_scale", v_scale);
+  const bool float8 = k.scalar_type() == kFloat8;
+  if (!float8 && value_scale != 1) v.refuse("be float8_e4m3fn to take a `value_scale`");
   const auto& chosen = find_variant(variants(), variant);
   if (out_tensor.numel() == 0) return;
 
@@ -92,8 +108,8 @@ void call(Tensor q_tensor, Tensor k_tensor, Tensor v_tensor, Tensor sinks_tensor
   Context context(q.device_index());
   chosen.run({.q = heads_of(q),
               .out = heads_of(out),
-              .k = cache_of(k),
-              .v = cache_of(v),
+              .k = keys,
+              .v = values,
               .sinks = sinks.data(),
               .cu_seqlens_q = cu_seqlens_q.data<int>(),
               .seqlens_k = seqlens_k.data<int>(),
@@ -111,6 +127,8 @@ void call(Tensor q_tensor, Tensor k_tensor, Tensor v_tensor, Tensor sinks_tensor
               .group = Divisor(q.size(1) / k.size(2)),
               .page_size = Divisor(std::max<int64_t>(k.size(1), 1)),
               .scale_log2 = scale_log2,
+              .value_scale = static_cast<float>(value_scale),
+              .float8 = float8,
               .dtype = q.float_dtype(),
               .sinks_dtype = sinks_dtype},
              context);

@@ -11,6 +11,9 @@ namespace archwheel::sink_attention {
 // Bounds keys, rows and windows, so that the sum or difference of two of them fits an int.
 inline constexpr int kMaxCount = 1 << 29;
 
+// Masked scores are -inf, which a scale of exactly zero would turn into NaN.
+inline constexpr float kLeastScale = 1e-30f;
+
 // Divides non-negative ints by a run-time constant with one multiplication.
 struct Divisor {
   int value;
@@ -40,6 +43,8 @@ struct Cache {  // [pages, page_size, kv_heads, head_dim]
   int64_t page_stride;
   int64_t token_stride;
   int64_t head_stride;
+  const float* scale;  // [kv_heads] of an 8-bit cache, or null
+  int64_t scale_stride;
 };
 
 struct Params {
@@ -63,7 +68,9 @@ struct Params {
   int window;     // kMaxCount for none
   Divisor group;  // query heads per KV head
   Divisor page_size;
-  float scale_log2;  // positive; turns q . k into a power of two
+  float scale_log2;   // positive; turns q . k into a power of two
+  float value_scale;  // of an 8-bit cache, beside v.scale
+  bool float8;        // whether the cache is e4m3
   Dtype dtype;
   Dtype sinks_dtype;
 

@@ -18,6 +18,14 @@ struct RowPlaces {
   int decode_tokens;
   Divisor block_rows;
 
+  // About how many places have rows.
+  int64_t busy(const Params& p) const {
+    const int64_t all_longest =
+        int64_t{p.batch} * ceil_div(p.max_seqlen_q * p.group.value, block_rows.value);
+    return std::max<int64_t>(ceil_div(p.tokens * p.group.value, block_rows.value),
+                             decode_tokens > 0 ? 0 : all_longest);
+  }
+
   int count(const Params& p) const {
     return (p.tokens * p.group.value - 1) / block_rows.value + std::max(p.batch, 1);
   }
@@ -44,6 +52,7 @@ struct RowPlaces {
 
 struct PrefillGrid {
   static constexpr int kKeysPerSplit = 512;  // at least
+  static constexpr int kStartCost = 256;     // of a block, as the time of that many keys
 
   RowPlaces places;
   Divisor kv_heads;
@@ -87,21 +96,13 @@ struct PrefillGrid {
         partials)[token * p.kv_heads * p.group.value + block.head(p, row)];
   }
 
- private:
   // The number with the shortest estimated time, counted in the time that a block spends on a key.
   static int choose_splits(const Params& p, const RowPlaces& places, int slots) {
     constexpr int kMostSplits = 32;
     constexpr int kMostWaves = 4;  // bounds the scratch memory
-    constexpr int kStartCost = 256;
     constexpr int kMergeLaunchCost = 400;
     constexpr int kMergeCostPerWave = 600;
-    const int rows = places.block_rows.value;
-    const int64_t blocks =
-        int64_t{p.kv_heads} *
-        std::max<int64_t>(ceil_div(p.tokens * p.group.value, rows),
-                          places.decode_tokens > 0
-                              ? 0
-                              : int64_t{p.batch} * ceil_div(p.max_seqlen_q * p.group.value, rows));
+    const int64_t blocks = p.kv_heads * places.busy(p);
     const int keys = std::min(p.max_seqlen_k - p.max_seqlen_q, p.window);
     const auto cost = [&](int splits) {
       const int64_t work = blocks * splits;

@@ -11,10 +11,13 @@ inline constexpr int kDecodeRows = 16;
 using Kernels = void (*)(const Params& p, int decode_tokens, Context& context);
 
 inline void route(const Params& p, Context& context, Kernels decode, Kernels prefill) {
-  // Decode reads the keys again for each 16 rows; past two, prefill is quicker.
-  constexpr int kShortRows = 2 * kDecodeRows;
+  // Decode reads the keys again for each 16 rows. Past twice that is slower than prefill, unless
+  // the keys are so few that starting and ending take most of the time.
+  constexpr int kFewKeysPerSm = 800;
+  const int64_t keys = int64_t{p.batch} * p.kv_heads * p.max_visible_keys();
+  const int passes = keys <= kFewKeysPerSm * context.device().multiprocessors ? 4 : 2;
   const int64_t longest_rows = int64_t{p.max_seqlen_q} * p.group.value;
-  if (p.batch > 0 && (p.max_seqlen_q <= 1 || longest_rows <= kShortRows)) {
+  if (p.batch > 0 && (p.max_seqlen_q <= 1 || longest_rows <= passes * kDecodeRows)) {
     return decode(p, std::max(p.max_seqlen_q, 1), context);
   }
   const bool all_longest = int64_t{p.max_seqlen_q} * p.batch <= p.tokens;

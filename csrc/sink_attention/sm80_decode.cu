@@ -15,9 +15,9 @@ struct Teams {
   int per_block;
 };
 
-template <int D>
+template <int D, bool Float8>
 struct SplitDecodeShared {
-  DecodeShared<D> decode;
+  DecodeShared<D, Float8> decode;
   PlanShared<DecodeShape<D>::kWarps> plan;
 };
 
@@ -34,12 +34,12 @@ __device__ PartialRow<D>* slot_rows(const DecodeGrid& grid, const SplitPlan& pla
          (slot * grid.width.value + column) * kDecodeRows;
 }
 
-template <class T, int D>
+template <class T, int D, bool Float8>
 __global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
     decode_kernel(const __grid_constant__ Params p, const DecodeGrid grid, const Teams teams,
                   const SplitPlan plan) {
   extern __shared__ uint4 memory[];
-  auto& shared = *reinterpret_cast<SplitDecodeShared<D>*>(memory);
+  auto& shared = *reinterpret_cast<SplitDecodeShared<D, Float8>*>(memory);
   const int index = teams.blocks.divide(blockIdx.x);
   const int first_column = (blockIdx.x - index * teams.blocks.value) * teams.per_block;
   const int team_index = teams.warps.divide(warp_index());
@@ -133,16 +133,20 @@ void merge(const Params& p, const DecodeGrid& grid, const SplitPlan& plan, Conte
       sharing);
 }
 
-// As many as leave about two waves of blocks, so that faster SMs can still take more of them.
+// As many as leave about two waves of blocks, so that faster SMs can still take more of them. Keys
+// so few that a team has them all in flight at once are better served by a single wave.
 template <int D>
 Teams form_teams(const Params& p, const DecodeGrid& grid, int wave) {
   constexpr int kMinWavePercent = 180;
-  const auto leaves_enough = [&](int count) {
+  constexpr int kFewKeys = 2 * kDecodeKeys * DecodeShape<D>::kWarps;
+  const int64_t teams = int64_t{p.batch} * grid.width.value;
+  const auto suits = [&](int count) {
+    const bool saves_a_wave = p.max_visible_keys() <= kFewKeys / count && 2 * teams / count > wave;
     return grid.width.value % count == 0 &&
-           int64_t{p.batch} * grid.width.value / count * 100 >= wave * kMinWavePercent;
+           (saves_a_wave || teams / count * 100 >= wave * kMinWavePercent);
   };
   int count = DecodeShape<D>::kWarps;
-  while (count > 1 && !leaves_enough(count)) count /= 2;
+  while (count > 1 && !suits(count)) count /= 2;
   return {Divisor(DecodeShape<D>::kWarps / count), Divisor(grid.width.value / count), count};
 }
 
@@ -173,14 +177,14 @@ SplitPlan plan_splits(const Params& p, const DecodeGrid& grid, const Teams& team
 
 void decode(const Params& p, int decode_tokens, Context& context) {
   const DecodeGrid grid(p, decode_tokens);
-  with_head_type(p, [&]<class T, int D>() {
+  with_cache_type(p, [&]<class T, int D, bool Float8>() {
+    constexpr int kSharedBytes = sizeof(SplitDecodeShared<D, Float8>);
     const Device& device = context.device();
-    const int wave =
-        device.multiprocessors * (device.max_shared_bytes / sizeof(SplitDecodeShared<D>));
+    const int wave = device.multiprocessors * device.blocks_per_sm(kSharedBytes);
     const Teams teams = form_teams<D>(p, grid, wave);
     const SplitPlan plan = plan_splits<D>(p, grid, teams, wave, context);
     const unsigned blocks = static_cast<unsigned>(plan.slots + p.batch) * teams.blocks.value;
-    launch<decode_kernel<T, D>, sizeof(SplitDecodeShared<D>)>(
+    launch<decode_kernel<T, D, Float8>, kSharedBytes>(
         context, {.grid = blocks, .block = DecodeShape<D>::kThreads}, p, grid, teams, plan);
     if (plan.slots > 0) merge<T, D>(p, grid, plan, context);
   });

@@ -22,10 +22,10 @@ struct PrefillShape {
   static constexpr int kWarpKeys = kTileKeys / kWarps;
 };
 
-template <int D>
+template <int D, bool Float8>
 struct PrefillShared {
   Tile<kBlockRows, D> rows;  // the queries, then the output
-  KeyValueTile<kTileKeys, D> stages[2];
+  KeyValueTile<kTileKeys, D, Float8> stages[2];
 };
 
 template <class T, int D, int Rows>
@@ -42,9 +42,25 @@ __device__ void copy_queries(const Params& p, const RowBlock& block, int first_r
   commit_copies();
 }
 
-template <class T, int D>
+// A group's queries as the A operand of one step.
+template <bool Float8, int D>
+__device__ inline void load_query_step(uint32_t (&step)[4], Tile<kBlockRows, D>& rows,
+                                       int first_row, int depth) {
+  if constexpr (Float8) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      const int pair = query_pair<Float8>(depth, i / 2);
+      step[i] = reinterpret_cast<uint32_t*>(
+          rows.chunk(first_row + fragment_row(i % 2), pair / 4))[pair % 4];
+    }
+  } else {
+    load_matrices(step, rows.address(first_row + lane_index() % 16, 2 * depth + lane_index() / 16));
+  }
+}
+
+template <class T, int D, bool Float8>
 __device__ void prefill_block(const Params& p, const PrefillGrid& grid, const PrefillWork& work,
-                              PrefillShared<D>& shared) {
+                              PrefillShared<D, Float8>& shared) {
   using Shape = PrefillShape<D>;
   constexpr int kGroups = Shape::kGroups;
   const RowBlock& block = work.block;
@@ -53,12 +69,13 @@ __device__ void prefill_block(const Params& p, const PrefillGrid& grid, const Pr
   const KeyRange range = block.keys(p).part<kTileKeys>(work.split, work.splits);
   const int begin = range.begin;
   const int end = range.end;
-  Softmax<T, D, kTileKeys> softmax[kGroups];
+  Softmax<WeightType<T, Float8>, D, kTileKeys> softmax[kGroups];
 #pragma unroll
   for (auto& group : softmax) group.reset();
 
   if (begin < end) {
-    const KeyCopier<T, D, Shape::kWarpKeys, /*ReadOnce=*/false> copier(p, block, end);
+    const KeyCopier<D, Shape::kWarpKeys, Float8, /*ReadOnce=*/false> copier(p, block, end);
+    const CacheScales<Float8> scales(p, block.kv_head);
     const int first_copied = warp * Shape::kWarpKeys;
     int page = copier.look_up(begin + first_copied);
     const auto fetch = [&](int key, int stage) {
@@ -75,9 +92,8 @@ __device__ void prefill_block(const Params& p, const PrefillGrid& grid, const Pr
     for (int i = 0; i < kGroups * D / 16; ++i) {
       const int group = i / (D / 16);
       const int depth = i % (D / 16);
-      load_matrices(queries[group][depth],
-                    shared.rows.address(first_row + group * kWarpRows + lane_index() % 16,
-                                        2 * depth + lane_index() / 16));
+      load_query_step<Float8>(queries[group][depth], shared.rows, first_row + group * kWarpRows,
+                              depth);
     }
 
 #pragma unroll 1
@@ -87,7 +103,7 @@ __device__ void prefill_block(const Params& p, const PrefillGrid& grid, const Pr
       if (key + kTileKeys < end) fetch(key + kTileKeys, stage ^ 1);
       if (first_row >= block.rows) continue;
       float scores[kGroups][kTileKeys / 8][4];
-      multiply_keys<T>(queries, shared.stages[stage].k, scores);
+      multiply_keys<T>(queries, shared.stages[stage], scores);
       if (block.needs_mask(p, key, kTileKeys)) {
 #pragma unroll
         for (int i = 0; i < 2 * kGroups; ++i) {
@@ -99,13 +115,15 @@ __device__ void prefill_block(const Params& p, const PrefillGrid& grid, const Pr
 #pragma unroll
       for (int group = 0; group < kGroups; ++group) {
         if (key == begin) {
-          softmax[group].weigh_first(scores[group], p.scale_log2, weights[group]);
+          softmax[group].weigh_first(scores[group], scales.scores_log2, weights[group]);
         } else {
-          softmax[group].weigh(scores[group], p.scale_log2, weights[group]);
+          softmax[group].weigh(scores[group], scales.scores_log2, weights[group]);
         }
       }
-      multiply_values<T>(weights, shared.stages[stage].v, softmax);
+      multiply_values(weights, shared.stages[stage], softmax);
     }
+#pragma unroll
+    for (auto& group : softmax) scales.finish_sums(group.sums);
   }
 
   __syncwarp();
@@ -120,11 +138,11 @@ __device__ void prefill_block(const Params& p, const PrefillGrid& grid, const Pr
     }
     const float sinks_log2[] = {load_sink_log2(p, block.head(p, row + fragment_row(0))),
                                 load_sink_log2(p, block.head(p, row + fragment_row(1)))};
-    store_rows(p, block, row, softmax[group], sinks_log2, shared.rows);
+    store_rows<T>(p, block, row, softmax[group], sinks_log2, shared.rows);
   }
 }
 
-template <class T, int D>
+template <class T, int D, bool Float8>
 __global__ __launch_bounds__(PrefillShape<D>::kThreads,
                              1) void prefill_kernel(const __grid_constant__ Params p,
                                                     const PrefillGrid grid) {
@@ -136,7 +154,7 @@ __global__ __launch_bounds__(PrefillShape<D>::kThreads,
   const PrefillWork work = grid.find(p, piece, blockIdx.x - piece * p.kv_heads);
   padding.clear<D>(p);
   if (work.block.rows > 0)
-    prefill_block<T, D>(p, grid, work, *reinterpret_cast<PrefillShared<D>*>(memory));
+    prefill_block<T>(p, grid, work, *reinterpret_cast<PrefillShared<D, Float8>*>(memory));
 }
 
 template <class T, int D>
@@ -168,11 +186,11 @@ void merge_prefill(const Params& p, const PrefillGrid& grid, Context& context) {
 }
 
 void prefill(const Params& p, int decode_tokens, Context& context) {
-  with_head_type(p, [&]<class T, int D>() {
+  with_cache_type(p, [&]<class T, int D, bool Float8>() {
     constexpr int kThreadsPerSm = 256;  // what the registers allow
     const int slots = context.device().multiprocessors * kThreadsPerSm / PrefillShape<D>::kThreads;
     const PrefillGrid grid(p, {decode_tokens, Divisor(kBlockRows)}, slots, context);
-    launch<prefill_kernel<T, D>, sizeof(PrefillShared<D>)>(
+    launch<prefill_kernel<T, D, Float8>, sizeof(PrefillShared<D, Float8>)>(
         context,
         {.grid = static_cast<unsigned>(grid.pieces * p.kv_heads),
          .block = PrefillShape<D>::kThreads},

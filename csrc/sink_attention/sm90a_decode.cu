@@ -11,19 +11,19 @@ namespace archwheel::sink_attention::sm90a {
 
 constexpr int kMaxCluster = 8;
 
-template <int D>
+template <int D, bool Float8>
 struct ClusterShared {
-  DecodeShared<D> decode;
+  DecodeShared<D, Float8> decode;
   PartialRow<D> inbox[kDecodeRows];  // [row / splits][sender]
   Mbarrier delivered;
 };
 
 // The grid is (splits, DecodeGrid::width, sequences). `splits` is a power of two.
-template <class T, int D>
+template <class T, int D, bool Float8>
 __global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
     cluster_decode_kernel(const __grid_constant__ Params p, const DecodeGrid grid) {
   extern __shared__ uint4 memory[];
-  auto& shared = *reinterpret_cast<ClusterShared<D>*>(memory);
+  auto& shared = *reinterpret_cast<ClusterShared<D, Float8>*>(memory);
   const int split = blockIdx.x;
   const int splits = gridDim.x;
   const Team team = {0, DecodeShape<D>::kWarps};
@@ -73,7 +73,8 @@ __global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
 void decode(const Params& p, int decode_tokens, Context& context) {
   constexpr int kMinSplitKeys = 128;
   // Past this, leaving one long sequence to a few blocks could lose more than a second launch
-  // costs, unless they are enough to keep the memory busy.
+  // costs, unless they are enough to keep the memory busy. They are not if they must widen
+  // 8-bit keys, or read the same keys for several blocks of rows.
   constexpr int kMaxSplitKeys = 1024;
   constexpr int kSmsPerBusyBlock = 3;
   const int multiprocessors = context.device().multiprocessors;
@@ -82,15 +83,17 @@ void decode(const Params& p, int decode_tokens, Context& context) {
   const int keys = p.max_visible_keys();
   const unsigned splits = std::bit_floor<unsigned>(
       std::min<int64_t>({kMaxCluster, keys / kMinSplitKeys, multiprocessors / unsplit_blocks}));
-  const bool suits_any_length = splits * grid.width.value * kSmsPerBusyBlock >= multiprocessors;
+  const bool suits_any_length = !p.float8 && grid.width.value == p.kv_heads &&
+                                splits * grid.width.value * kSmsPerBusyBlock >= multiprocessors;
   if (splits < 2 || (keys / splits > kMaxSplitKeys && !suits_any_length)) {
     return sm80::decode(p, decode_tokens, context);
   }
-  with_head_type(p, [&]<class T, int D>() {
+  with_cache_type(p, [&]<class T, int D, bool Float8>() {
     const LaunchShape shape = {.grid = dim3(splits, grid.width.value, p.batch),
                                .block = DecodeShape<D>::kThreads,
                                .cluster = splits};
-    if (!launch<cluster_decode_kernel<T, D>, sizeof(ClusterShared<D>)>(context, shape, p, grid)) {
+    if (!launch<cluster_decode_kernel<T, D, Float8>, sizeof(ClusterShared<D, Float8>)>(
+            context, shape, p, grid)) {
       sm80::decode(p, decode_tokens, context);
     }
   });

@@ -134,7 +134,7 @@ class Multiplier {
       const auto sink = [&](int half) {
         return shared_.sinks_log2[block.head(p_, first_row() + fragment_row(half))];
       };
-      store_rows(p_, block, first_row(), softmax_, {sink(0), sink(1)}, shared_.rows[buffer]);
+      store_rows<T>(p_, block, first_row(), softmax_, {sink(0), sink(1)}, shared_.rows[buffer]);
     }
     fence_async_proxy();
     shared_.stored[buffer].arrive();
@@ -205,8 +205,9 @@ bool suits_tensor_copies(const Params& p) {
            fits_tensor_map(p.page_size.value, cache.token_stride) &&
            fits_tensor_map(p.kv_heads, cache.head_stride);
   };
-  return p.capacity > 0 && (p.block_table == nullptr || p.page_size.value % kMinBoxKeys == 0) &&
-         heads <= kMaxHeads && p.group.value <= Shape::kRows && fits(p.k) && fits(p.v) &&
+  return !p.float8 && p.capacity > 0 &&
+         (p.block_table == nullptr || p.page_size.value % kMinBoxKeys == 0) && heads <= kMaxHeads &&
+         p.group.value <= Shape::kRows && fits(p.k) && fits(p.v) &&
          fits_tensor_map(p.tokens, p.q.token_stride) && fits_tensor_map(heads, p.q.head_stride);
 }
 
@@ -240,22 +241,41 @@ void prefill_with(const Params& p, int decode_tokens, Context& context) {
   sm80::merge_prefill(p, plan.grid, context);
 }
 
-// A block of rows sees a little more than the window, and pays for whole steps.
+// The busiest SM's work, counted in keys, with blocks of this shape.
 template <class Shape>
-int64_t keys_paid_for(const Params& p) {
-  const int keys = p.window + Shape::kRows / p.group.value + kWindowBoxKeys / 2 - 1;
-  return ceil_div(keys, Shape::kKeys) * Shape::kKeys;
+float longest_work(const Params& p, int decode_tokens, int slots) {
+  const int block_tokens = std::max(Shape::kRows / p.group.value, 1);
+  const RowPlaces places = {decode_tokens, Divisor(block_tokens * p.group.value)};
+  const int splits = PrefillGrid::choose_splits(p, places, slots);
+  const int64_t blocks = p.kv_heads * places.busy(p) * splits;
+  const float rounds = ceil_div<int64_t>(blocks, slots);
+  // A block of rows sees a little more than the window, and pays for whole steps.
+  const bool windowed = p.window < p.max_seqlen_k;
+  const int seen = windowed ? p.window + block_tokens + kWindowBoxKeys / 2 - 1 : p.max_seqlen_k;
+  const float longest = ceil_div(seen, splits * Shape::kKeys) * Shape::kKeys;
+  // Causal blocks grow steadily, and the schedule pairs long ones with short ones.
+  const float spread = windowed ? 0 : std::min(p.max_seqlen_q, p.max_seqlen_k) / splits;
+  const float mean = longest - spread * std::min(rounds * slots / (2 * blocks), 1.0f);
+  return std::max(longest, rounds * mean) + rounds * PrefillGrid::kStartCost;
 }
 
 void prefill(const Params& p, int decode_tokens, Context& context) {
   with_head_type(p, [&]<class T, int D>() {
     if constexpr (D == 64) {
-      // Four warpgroups take a tenth less time per key, but three waste less of a short window.
+      // More warpgroups take less time for each row and key. Fewer waste less on short sequences
+      // and windows, and spread a small batch over more SMs.
       using Tall = PrefillShape<D, 64, 4>;
-      using Short = PrefillShape<D, 80, 3>;
-      keys_paid_for<Short>(p) * 11 < keys_paid_for<Tall>(p) * 10
-          ? prefill_with<T, Short>(p, decode_tokens, context)
-          : prefill_with<T, Tall>(p, decode_tokens, context);
+      using Medium = PrefillShape<D, 80, 3>;
+      using Short = PrefillShape<D, 128, 2>;
+      constexpr float kMediumTimePerKey = 0.8f, kShortTimePerKey = 0.66f;  // where Tall's is 1
+      const int slots = context.device().multiprocessors;
+      const float tall = longest_work<Tall>(p, decode_tokens, slots);
+      const float medium = kMediumTimePerKey * longest_work<Medium>(p, decode_tokens, slots);
+      const float shortest = kShortTimePerKey * longest_work<Short>(p, decode_tokens, slots);
+      if (shortest < std::min(medium, tall))
+        return prefill_with<T, Short>(p, decode_tokens, context);
+      medium < tall ? prefill_with<T, Medium>(p, decode_tokens, context)
+                    : prefill_with<T, Tall>(p, decode_tokens, context);
     } else {
       prefill_with<T, PrefillShape<D, 64, 3>>(p, decode_tokens, context);
     }

@@ -26,18 +26,25 @@ struct Tile {
   __device__ uint32_t address(int row, int index) { return shared_address(chunk(row, index)); }
 };
 
-template <int Keys, int D>
+// float8.cuh has the other kind.
+template <int Keys, int D, bool Float8 = false>
 struct KeyValueTile {
   Tile<Keys, D> k;
   Tile<Keys, D> v;
 };
 
+template <int Groups, int Tiles>
+__device__ inline void clear_scores(float (&scores)[Groups][Tiles][4]) {
+#pragma unroll
+  for (int i = 0; i < Groups * Tiles * 4; ++i) scores[i / (4 * Tiles)][i / 4 % Tiles][i % 4] = 0;
+}
+
 // Finishes a warp's 16 rows, from `first_row` of the block. They pass through the same rows of
 // `staging`, so that the stores are whole lines.
-template <class T, int D, int Keys, int Rows>
+template <class T, class Weight, int D, int Keys, int Rows>
 __device__ inline void store_rows(const Params& p, const RowBlock& block, int first_row,
-                                  const Softmax<T, D, Keys>& softmax, const float (&sinks_log2)[2],
-                                  Tile<Rows, D>& staging) {
+                                  const Softmax<Weight, D, Keys>& softmax,
+                                  const float (&sinks_log2)[2], Tile<Rows, D>& staging) {
   constexpr int kChunks = Tile<Rows, D>::kChunks;
   constexpr int kEightRowsOfWords = 8 * kPanelColumns / 2;
   float factors[2];

@@ -4,6 +4,7 @@ A test marked `op(NAME)` that takes `backend` runs once for each variant that th
 Inputs and error bounds come from `archwheel.selftest.cases`.
 """
 
+import os
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,15 @@ def pytest_configure(config):
     config.pluginmanager.register(EvidenceRecorder(config))
 
 
+@pytest.fixture(autouse=True, scope="module")
+def one_cpu_thread():
+    """With a thread for each core in each worker, the small references crawl."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
+
+
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker("op")
     if marker and "backend" in metafunc.fixturenames:
@@ -43,6 +53,15 @@ def pytest_collection_modifyitems(items):
     for item in ours:
         item.add_marker(pytest.mark.gpu)
         item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def only_the_test_cards_sms():
+    """With ARCHWHEEL_TEST_CARD=KIB,SMS, the current stream owns that many SMs."""
+    if sms := os.environ.get("ARCHWHEEL_TEST_CARD", "").partition(",")[2]:
+        from tests.gpu.few_sms import stream_on
+
+        torch.cuda.set_stream(stream_on(int(sms), large_clusters=False))
 
 
 @pytest.fixture(autouse=True)

@@ -23,6 +23,13 @@ def test_every_m_matches_float32(backend, n, k, dtype):
         check(gemm_inputs(m, n, k, dtype=dtype, seed=m), backend)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize(("n", "k"), [(5120, 2880), (2880, 4096), (201088, 2880), (128, 0)])
+def test_gpt_oss_projections_with_a_bias(backend, n, k, dtype):
+    for m in (1, 16):
+        check(gemm_inputs(m, n, k, bias=True, dtype=dtype), backend)
+
+
 def test_every_length_of_the_last_step(backend):
     for k in range(64, 4096 + 1, 64):
         check(gemm_inputs(k // 64 % 16 + 1, 64, k), backend)
@@ -124,4 +131,4 @@ def test_the_weight_may_come_from_the_previous_call(backend):
 @pytest.mark.sanitizer
 @pytest.mark.parametrize(("m", "n", "k"), [(1, 64, 64), (8, 64, 10304), (13, 128, 8256)])
 def test_small_sizes_that_wrap_the_ring(backend, m, n, k):
-    check(gemm_inputs(m, n, k), backend)
+    check(gemm_inputs(m, n, k, bias=m > 1), backend)

@@ -19,6 +19,7 @@ BATCHES = {
     "decode-medium": [(1, 1000)],
     "decode-long": [(1, 21001), (1, 3), (1, 700)],
     "speculative": [(4, 600), (2, 2), (3, 5000)],
+    "long-drafts": [(8, 9000), (6, 3000), (7, 7)],
     "prefill": [(333, 333)],
     "prefill-after-long-context": [(280, 6000), (1, 70), (20, 1100), (5, 5)],
     "mixed": [(1, 2500), (200, 200), (0, 0), (1, 5), (70, 901), (0, 40), (2, 300), (9, 9)],
@@ -71,6 +72,45 @@ def test_head_types(backend, lengths, head_dim, dtype):
     check(attention_inputs(lengths, head_dim=head_dim, dtype=dtype, sink_dtype=dtype), backend)
 
 
+@every_batch
+@every_head_dim
+@every_dtype
+def test_an_8_bit_cache(backend, lengths, head_dim, dtype):
+    for options in ({}, {"window": 128, "page_size": 5, "heads": 6, "kv_heads": 2}):
+        inputs = attention_inputs(lengths, head_dim=head_dim, dtype=dtype, float8=True, **options)
+        check(inputs, backend)
+
+
+def test_each_form_of_an_8_bit_caches_scales(backend):
+    inputs = attention_inputs(MIXED, float8=True)
+    inputs["k"], inputs["v"] = (
+        half.view(torch.float8_e4m3fn)
+        for half in torch.cat([inputs[name].view(torch.uint8) for name in "kv"], -1).chunk(2, -1)
+    )
+    per_head = inputs["k_scale"]
+    for k_scale, v_scale in [(0.02, 3), (per_head[0], per_head[:1]), (None, None), (0.0, 0.5)]:
+        scale = 0.002 if k_scale is None else None
+        check(inputs | {"k_scale": k_scale, "v_scale": v_scale, "scale": scale}, backend)
+    check(inputs | {"v_scale": per_head.repeat_interleave(2)[::2]}, backend)
+
+
+@every_dtype
+@pytest.mark.parametrize("queries", [1, 40])
+def test_every_finite_8_bit_value_is_read_exactly(backend, dtype, queries):
+    """Each head has one key. Its weight is 1 with no sink, and shows its score with one."""
+    options = {"heads": 4, "kv_heads": 4, "page_size": None, "dtype": dtype, "float8": True}
+    inputs = attention_inputs([(queries, 1)], **options) | {"k_scale": None, "v_scale": None}
+    codes = torch.arange(256, device="cuda", dtype=torch.uint8).view(1, 1, 4, 64)
+    entries = codes.masked_fill(codes % 128 == 127, 0).view(torch.float8_e4m3fn)
+    inputs |= {"k": entries, "v": entries, "scale": 0.0}
+    inputs["sinks"].fill_(-math.inf)
+    assert torch.equal(attend(inputs, backend)[-1], entries[0, 0].to(dtype))
+    inputs["sinks"].zero_()
+    for column in range(0, 64, 3):
+        inputs["q"].zero_()[..., column] = 1 / entries[0, 0, :, column].float().abs().clamp(2**-9)
+        check(inputs | {"scale": 1.0}, backend)
+
+
 @pytest.mark.parametrize(
     ("heads", "kv_heads"), [(8, 1), (4, 4), (6, 2), (14, 2), (32, 2), (71, 1), (200, 1), (260, 4)]
 )
@@ -94,7 +134,7 @@ def test_any_window(backend, window, head_dim):
         check(inputs, backend)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(32))
 def test_random_batches(backend, seed):
     draw = random.Random(seed)
     longest_query = draw.choice([1, 1, 5, 40, 500])
@@ -111,6 +151,7 @@ def test_random_batches(backend, seed):
         page_size=draw.choice([None, 3, 16, 32, 64]),
         window=draw.choice([None, None, 128, draw.randint(1, 2000)]),
         dtype=draw.choice([torch.bfloat16, torch.float16]),
+        float8=seed >= 24,
         seed=seed,
     )
     inputs["max_seqlen_q"] += draw.choice([0, 0, 3, 1000])
@@ -308,6 +349,7 @@ def test_wild_metadata_stays_inside_the_tensors(backend, name):
 
 
 def small_batch_for_each_kernel(head_dim, dtype):
+    sms = torch.cuda.get_device_properties().multi_processor_count
     for lengths, options in [
         ([(1, 300), (1, 20)], {}),
         ([(1, 9000), (1, 20)], {}),
@@ -315,6 +357,12 @@ def small_batch_for_each_kernel(head_dim, dtype):
         ([(270, 2000)], {}),
         ([(100, 300)], {"window": 128}),
         ([(40, 70)], {"page_size": 5}),
+        # Each fills the GPU with blocks of one height.
+        ([(24, 24)] * sms, {}),
+        ([(32, 32)] * sms, {}),
+        ([(1, 300), (1, 20)], {"float8": True}),
+        ([(1, 9000), (1, 20)], {"float8": True}),
+        ([(40, 170)], {"float8": True}),
     ]:
         inputs = attention_inputs(
             lengths, heads=8, kv_heads=1, head_dim=head_dim, dtype=dtype, **options
@@ -333,7 +381,7 @@ def test_small_batches(backend, head_dim, dtype):
 @pytest.mark.sanitizer
 def test_many_short_sequences(backend):
     # A persistent block goes round its buffers more than once.
-    check(attention_inputs([(5, 9)] * 80, window=128), backend)
+    check(attention_inputs([(9, 12)] * 80, window=128), backend)
     # Teams of warps share a block.
     check(attention_inputs([(1, 40)] * 130), backend)
 

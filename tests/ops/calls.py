@@ -112,7 +112,20 @@ def bad_calls(op, inputs):
             yield name, repr(value), inputs | {name: value}
     in_place = first.flatten()[: good["out"].numel()].view(good["out"].shape)
     yield "out", "in place", inputs | {"out": in_place}
+    if op == "fused_a_gemm":
+        for fault in f"{_ALWAYS} device stride short grad other-half".split():
+            yield "bias", fault, inputs | {"bias": _TENSOR_FAULTS[fault](good["out"][0])}
     if op == "sink_attention":
+        narrow = inputs | {name: inputs[name].to(torch.float8_e4m3fn) for name in "kv"}
+        yield "v", "16 bits beside 8", narrow | {"v": inputs["v"]}
+        yield "k", "e5m2", inputs | {name: inputs[name].to(torch.float8_e5m2) for name in "kv"}
+        scales = torch.ones(inputs["k"].shape[2], device=first.device)
+        for name in ("k_scale", "v_scale"):
+            for value in (scales, 0.5):
+                yield name, "a 16-bit cache", inputs | {name: value}
+            wrong = [scales.double(), scales[None], scales.repeat(2), _elsewhere(scales)]
+            for value in [*wrong, -1.0, float("nan"), "0.5"]:
+                yield name, repr(value), narrow | {name: value}
         three_heads = inputs["k"][:, :, :1].expand(-1, -1, 3, -1)
         yield "k", "no divisor", inputs | {"k": three_heads, "v": three_heads}
         yield "block_table", "rows", inputs | {"block_table": inputs["block_table"][:1]}

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from archwheel import ops
-from archwheel.selftest.cases import assert_close
+from archwheel.selftest.cases import assert_close, attention_inputs, gemm_inputs
 from tests.ops.calls import (
     FIRST_ARGUMENT,
     OPS,
@@ -75,6 +75,30 @@ def test_lengths_may_be_tensors_as_max_returns_them():
     inputs = small_inputs("sink_attention", "cpu")
     typed = {"max_seqlen_k": inputs["seqlens_k"].max(), "window": 2**40, "scale": 1 / 8}
     assert torch.equal(ops.sink_attention(**inputs | typed), ops.sink_attention(**inputs))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_a_bias_is_added_whatever_the_number_of_rows(compiled):
+    torch.compiler.reset()
+    run = torch.compile(ops.fused_a_gemm, fullgraph=True, backend="aot_eager", disable=not compiled)
+    for rows in (3, 17):
+        x, weight, bias = gemm_inputs(rows, 64, 128, bias=True, device="cpu").values()
+        assert_close(run(x, weight, bias=bias), x.float() @ weight.float().T + bias)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+def test_an_8_bit_cache_stands_for_its_entries_times_their_scales(compiled):
+    torch.compiler.reset()
+    run = torch.compile(
+        ops.sink_attention, fullgraph=True, backend="aot_eager", disable=not compiled
+    )
+    inputs = attention_inputs([(4, 40), (1, 9)], float8=True, dtype=torch.float32, device="cpu")
+    k_scale, v_scale = inputs.pop("k_scale"), inputs.pop("v_scale")
+    for scales in [(k_scale, v_scale), (0.03, v_scale[0]), (k_scale[:1], None)]:
+        factors = [torch.as_tensor(1.0 if each is None else each).view(-1, 1) for each in scales]
+        wide = {name: inputs[name].float() * by for name, by in zip("kv", factors, strict=True)}
+        result = run(**inputs, k_scale=scales[0], v_scale=scales[1])
+        torch.testing.assert_close(result, ops.sink_attention(**inputs | wide))
 
 
 @each_op

@@ -73,7 +73,7 @@ for sources in _SOURCES.values():
         subprocess.run([triton.knobs.nvidia.cuobjdump.path, "-res-usage", path])
 """
     frames = [int(size) for size in re.findall(r"STACK:(\d+)", run_script(script))]
-    assert len(frames) == 4 and max(frames) < 1024
+    assert len(frames) == 6 and max(frames) < 1024
 
 
 PROBE = """

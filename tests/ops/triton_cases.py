@@ -65,6 +65,7 @@ HARD_CASES = {
     "window": _attention(window=20, page_size=64, sink_dtype=torch.bfloat16),
     "unpaged-odd-heads": _attention(page_size=None, heads=3, kv_heads=1, head_dim=80),
     "one-slot-pages": _attention([(5, 40)], page_size=1, heads=2, head_dim=128),
+    "float8": _attention(float8=True, window=50),
     "no-sinks": _no_sinks_and_rows_without_keys,
     "strided-cache": _keys_beside_values_heads_first,
     "freed-pages": _pages_before_the_window_are_freed,

@@ -68,7 +68,7 @@ def check_no_grad(**tensors: object) -> None:
     if not torch.is_grad_enabled():
         return
     for name, tensor in tensors.items():
-        if isinstance(tensor, Tensor) and tensor.requires_grad:
+        if getattr(tensor, "requires_grad", False):
             raise InputError(
                 f"`{name}` requires grad, but archwheel's ops have no backward pass; call them "
                 "under torch.no_grad() or torch.inference_mode(), or pass a detached tensor"

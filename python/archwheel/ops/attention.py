@@ -23,6 +23,7 @@ from archwheel.ops.library import compiled_op, opaque_op, raise_cause
 from archwheel.triton_kernels.configs import MAX_HEAD_DIM
 
 CUDA_HEAD_DIMS = (64, 128)
+FLOAT8 = torch.float8_e4m3fn
 
 _INT32_MAX = 2**31 - 1
 
@@ -40,6 +41,8 @@ def sink_attention(
     block_table: Tensor | None = None,
     window: int | None = None,
     scale: float | None = None,
+    k_scale: Tensor | float | None = None,
+    v_scale: Tensor | float | None = None,
     out: Tensor | None = None,
     backend: str | None = None,
 ) -> Tensor:
@@ -48,26 +51,36 @@ def sink_attention(
     It is causal, aligned to the end of each sequence's keys, and `window` keeps that many keys.
     `exp(sinks[h])` joins the softmax's denominator. With no `block_table`, page `b` is all of
     sequence `b`. The two `max_` arguments are upper bounds.
+
+    `k` and `v` may be float8_e4m3fn. They then stand for `k * k_scale` and `v * v_scale`, where a
+    scale is a number, or a float32 tensor with one entry or one for each KV head.
     """
     tensors = (q, k, v, sinks, cu_seqlens_q, seqlens_k, block_table)
     if is_compiling():
         check_no_grad(q=q, k=k, v=v, sinks=sinks, out=out)
         out = q.new_empty(q.shape) if out is None else out
-        _opaque(*tensors, max_seqlen_q, max_seqlen_k, window, scale, out, backend)
+        scales = [_as_tensor(each, q) for each in (k_scale, v_scale)]
+        _opaque(*tensors, max_seqlen_q, max_seqlen_k, window, scale, out, backend, *scales)
         return out
 
     def check() -> None:
         _check_tensors(*tensors)
+        _check_scale("k_scale", k_scale, k)
+        _check_scale("v_scale", v_scale, v)
         check_out(out, q.shape, q)
 
     def run_cuda(variant: str) -> None:
+        k_tensor, k_number = _split_scale("k_scale", k_scale, k)
+        v_tensor, v_number = _split_scale("v_scale", v_scale, v)
+        numbers = (max_seqlen_q, max_seqlen_k, window or 0, factor * k_number)
         op = compiled_op("sink_attention")
-        op(*tensors, max_seqlen_q, max_seqlen_k, window or 0, factor, result, variant)
+        op(*tensors, *numbers, result, variant, k_tensor, v_tensor, v_number)
 
     def run_triton() -> None:
         from archwheel.ops import triton_launch
 
-        triton_launch.sink_attention(*tensors, window or _INT32_MAX, factor, result)
+        scales = [_as_tensor(each, q) for each in (k_scale, v_scale)]
+        triton_launch.sink_attention(*tensors, window or _INT32_MAX, factor, result, *scales)
 
     def run_reference() -> None:
         exact = reference.sink_attention(
@@ -82,6 +95,8 @@ def sink_attention(
             block_table=block_table,
             window=window,
             scale=factor,
+            k_scale=k_scale,
+            v_scale=v_scale,
         )
         result.copy_(exact)
 
@@ -111,6 +126,34 @@ def _uncovered(q: Tensor, head_dim: int) -> dict[str, str]:
     return uncovered
 
 
+def _split_scale(
+    name: str, scale: Tensor | float | None, cache: Tensor
+) -> tuple[Tensor | None, float]:
+    """As the compiled op takes it: a number needs no memory on the GPU."""
+    if scale is None or isinstance(scale, Tensor):
+        return scale, 1.0
+    _check_scale(name, scale, cache)
+    return None, float(scale)
+
+
+def _as_tensor(scale: Tensor | float | None, q: Tensor) -> Tensor | None:
+    if scale is None or isinstance(scale, Tensor):
+        return scale
+    return q.new_full((), scale, dtype=torch.float32)
+
+
+def _check_scale(name: str, scale: Tensor | float | None, cache: Tensor) -> None:
+    if scale is None:
+        return
+    if cache.dtype != FLOAT8:
+        raise InputError(f"`{name}` must be None unless the cache is float8_e4m3fn")
+    if not isinstance(scale, Tensor):
+        check_number(name, scale, 0)
+        return
+    shape = scale.shape if scale.shape in ((), (1,)) else cache.shape[2:3]
+    check_tensor(name, scale, shape, [torch.float32], cache.device, any_strides=True)
+
+
 def _check_tensors(
     q: Tensor,
     k: Tensor,
@@ -124,10 +167,10 @@ def _check_tensors(
     _, heads, head_dim = q.shape
     if heads == 0 or head_dim == 0:
         refuse("q", q, "have at least one head, of at least one element")
-    check_tensor("k", k, ["pages", "page_size", "kv_heads", head_dim], [q.dtype], q.device)
+    check_tensor("k", k, ["pages", "page_size", "kv_heads", head_dim], [q.dtype, FLOAT8], q.device)
     if k.shape[2] == 0 or heads % k.shape[2]:
         refuse("k", k, f"have a number of heads that divides the {heads} of `q`")
-    check_tensor("v", v, k.shape, [q.dtype], q.device)
+    check_tensor("v", v, k.shape, [k.dtype], q.device)
     check_tensor("sinks", sinks, [heads], FLOAT_DTYPES, q.device)
     check_tensor("cu_seqlens_q", cu_seqlens_q, ["sequences + 1"], [torch.int32], q.device)
     check_tensor("seqlens_k", seqlens_k, ["sequences"], [torch.int32], q.device)
@@ -144,9 +187,9 @@ def _check_tensors(
 
 
 def _run_opaque(*arguments: Any) -> None:
-    *tensors, cu_seqlens_q, seqlens_k, block_table, max_q, max_k, window, scale, out, backend = (
-        arguments
-    )
+    tensors, (cu_seqlens_q, seqlens_k, block_table, max_q, max_k) = arguments[:4], arguments[4:9]
+    # torch leaves out trailing arguments that have their default.
+    window, scale, out, backend, k_scale, v_scale = (*arguments, None, None)[9:15]
     sink_attention(
         *tensors,
         cu_seqlens_q=cu_seqlens_q,
@@ -156,6 +199,8 @@ def _run_opaque(*arguments: Any) -> None:
         block_table=block_table,
         window=window,
         scale=scale,
+        k_scale=k_scale,
+        v_scale=v_scale,
         out=out,
         backend=backend,
     )
@@ -164,6 +209,7 @@ def _run_opaque(*arguments: Any) -> None:
 _opaque = opaque_op(
     "sink_attention(Tensor q, Tensor k, Tensor v, Tensor sinks, Tensor cu_seqlens_q, "
     "Tensor seqlens_k, Tensor? block_table, SymInt max_seqlen_q, SymInt max_seqlen_k, "
-    "SymInt? window, float? scale, Tensor(a!) out, str? backend) -> ()",
+    "SymInt? window, float? scale, Tensor(a!) out, str? backend, "
+    "Tensor? k_scale=None, Tensor? v_scale=None) -> ()",
     _run_opaque,
 )

@@ -10,7 +10,8 @@ from archwheel.ops.packing import BLOCK, BLOCK_BYTES, pack, restore, unpack
 
 _BIAS_DTYPES = (torch.bfloat16, torch.float16, torch.float32)
 # Other names for the same bytes, which a loader may hand over.
-_BYTE_DTYPES = (torch.uint8, torch.float4_e2m1fn_x2, torch.float8_e8m0fnu)
+# The last torch for Pascal, 2.7, has no 4-bit type.
+_BYTE_DTYPES = (torch.uint8, getattr(torch, "float4_e2m1fn_x2", torch.uint8), torch.float8_e8m0fnu)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

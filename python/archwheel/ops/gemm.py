@@ -19,28 +19,38 @@ SIZE_MULTIPLE = 64
 
 
 def fused_a_gemm(
-    x: Tensor, weight: Tensor, *, out: Tensor | None = None, backend: str | None = None
+    x: Tensor,
+    weight: Tensor,
+    *,
+    bias: Tensor | None = None,
+    out: Tensor | None = None,
+    backend: str | None = None,
 ) -> Tensor:
-    """`x @ weight.T` with float32 accumulation. More than 16 rows go to torch.mm, by design."""
+    """`x @ weight.T + bias`, summed in float32. More than 16 rows go to torch.mm, by design."""
     if is_compiling():
-        check_no_grad(x=x, weight=weight, out=out)
+        check_no_grad(x=x, weight=weight, bias=bias, out=out)
         out = x.new_empty(x.shape[:1] + weight.shape[:1]) if out is None else out
-        _opaque(x, weight, out, backend)
+        _opaque(x, weight, out, backend, bias)
         return out
 
     def check() -> None:
         check_tensor("x", x, ["M", "K"], FLOAT_DTYPES)
         check_tensor("weight", weight, ["N", x.shape[1]], [x.dtype], x.device)
+        if bias is not None:
+            check_tensor("bias", bias, weight.shape[:1], [x.dtype], x.device)
         check_out(out, (x.shape[0], weight.shape[0]), x)
 
     def run_cuda(variant: str) -> None:
-        compiled_op("fused_a_gemm")(x, weight, result, variant)
+        compiled_op("fused_a_gemm")(x, weight, result, variant, bias)
 
     def run_reference() -> None:
-        torch.mm(x, weight.T, out=result)
+        if bias is None:
+            torch.mm(x, weight.T, out=result)
+        else:
+            torch.addmm(bias, x, weight.T, out=result)
 
     try:
-        check_no_grad(x=x, weight=weight, out=out)
+        check_no_grad(x=x, weight=weight, bias=bias, out=out)
         tokens, (n, k) = x.shape[0], weight.shape
         result = prepare_out(out, (tokens, n), "x", x)
         if tokens > MAX_TOKENS and backend is None:
@@ -63,10 +73,13 @@ def _uncovered(x: Tensor, tokens: int, n: int, k: int) -> dict[str, str]:
     return uncovered
 
 
-def _run_opaque(x: Tensor, weight: Tensor, out: Tensor, backend: str | None) -> None:
-    fused_a_gemm(x, weight, out=out, backend=backend)
+def _run_opaque(
+    x: Tensor, weight: Tensor, out: Tensor, backend: str | None, bias: Tensor | None = None
+) -> None:
+    fused_a_gemm(x, weight, bias=bias, out=out, backend=backend)
 
 
 _opaque = opaque_op(
-    "fused_a_gemm(Tensor x, Tensor weight, Tensor(a!) out, str? backend) -> ()", _run_opaque
+    "fused_a_gemm(Tensor x, Tensor weight, Tensor(a!) out, str? backend, Tensor? bias=None) -> ()",
+    _run_opaque,
 )

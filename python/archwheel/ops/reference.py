@@ -16,9 +16,10 @@ from archwheel.ops.experts import Mxfp4Experts
 _SCORES_PER_CHUNK = 2**26
 
 
-def fused_a_gemm(x: Tensor, weight: Tensor) -> Tensor:
+def fused_a_gemm(x: Tensor, weight: Tensor, *, bias: Tensor | None = None) -> Tensor:
     with torch.autocast(x.device.type, enabled=False):
-        return x.float() @ weight.float().T
+        product = x.float() @ weight.float().T
+    return product if bias is None else product + bias
 
 
 def sink_attention(
@@ -34,6 +35,8 @@ def sink_attention(
     block_table: Tensor | None = None,
     window: int | None = None,
     scale: float | None = None,
+    k_scale: Tensor | float | None = None,
+    v_scale: Tensor | float | None = None,
 ) -> Tensor:
     """A query that sees no key, and a row past the last sequence, gives zeros."""
     tokens, heads, head_dim = q.shape
@@ -52,20 +55,33 @@ def sink_attention(
             slots = _slots(sequence, positions, k, block_table)
             distance = positions[first_position - first_key :, None] - positions
             hidden = distance < 0 if window is None else (distance < 0) | (distance >= window)
-            result[first:last] = _attend(q[first:last], k[slots], v[slots], sinks, hidden, scale)
+            keys, values = _read(k, slots, k_scale), _read(v, slots, v_scale)
+            result[first:last] = _attend(q[first:last], keys, values, sinks, hidden, scale)
     return result
+
+
+def _read(
+    cache: Tensor, slots: tuple[Tensor | int, Tensor], scale: Tensor | float | None
+) -> Tensor:
+    # As bytes, since not every device can index 8-bit floats.
+    entries = (
+        cache.view(torch.uint8)[slots].view(cache.dtype) if cache.itemsize == 1 else cache[slots]
+    )
+    if scale is None:
+        return entries.float()
+    return entries.float() * torch.as_tensor(scale, device=cache.device).reshape(-1, 1)
 
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, sinks: Tensor, hidden: Tensor, scale: float) -> Tensor:
     kv_heads = k.shape[1]
     grouped = q.float().unflatten(1, (kv_heads, -1)) * scale
     with torch.autocast(q.device.type, enabled=False):
-        scores = torch.einsum("qhgd,khd->hgqk", grouped, k.float()).masked_fill_(hidden, -math.inf)
+        scores = torch.einsum("qhgd,khd->hgqk", grouped, k).masked_fill_(hidden, -math.inf)
         sink = sinks.float().view(kv_heads, -1, 1, 1)
         peak = torch.maximum(scores.amax(-1, keepdim=True), sink)
         weights = scores.sub_(peak).exp_()
         weights /= weights.sum(-1, keepdim=True) + (sink - peak).exp()
-        return torch.einsum("hgqk,khd->qhgd", weights, v.float()).flatten(1, 2)
+        return torch.einsum("hgqk,khd->qhgd", weights, v).flatten(1, 2)
 
 
 def _query_spans(cu_seqlens_q: Tensor, tokens: int, max_seqlen_q: int) -> list[tuple[int, int]]:

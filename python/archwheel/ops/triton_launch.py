@@ -24,6 +24,8 @@ def sink_attention(
     window: int,
     scale: float,
     out: Tensor,
+    k_scale: Tensor | None = None,
+    v_scale: Tensor | None = None,
 ) -> None:
     tokens, heads, head_dim = q.shape
     pages, page_size, kv_heads, _ = k.shape
@@ -32,13 +34,20 @@ def sink_attention(
     if tokens == 0 or sequences == 0:
         return
     q, k, v, result = map(_computable, (q, k, v, out))
+    scales = None
+    if k.itemsize == 1:
+        k, v = k.view(torch.uint8), v.view(torch.uint8)
+        scales = q.new_ones((2, kv_heads), dtype=torch.float32)
+        for row, given in zip(scales, (k_scale, v_scale), strict=True):
+            if given is not None:
+                row.copy_(given)
     if block_table is None:
         block_table = torch.arange(sequences, dtype=torch.int32, device=q.device)[:, None]
     capacity = min(block_table.shape[1] * page_size, torch.iinfo(torch.int32).max)
     config = attention_config(head_dim, device_sm(q.device))
     with _on(q.device):
         attention_kernel[tile_count(tokens * group, sequences, config["ROWS"]), kv_heads](
-            *(q, k, v, result, sinks.float(), cu_seqlens_q, seqlens_k, block_table),
+            *(q, k, v, result, sinks.float(), scales, cu_seqlens_q, seqlens_k, block_table),
             *(*q.stride()[:2], *k.stride()[:3], *v.stride()[:3], *result.stride()[:2]),
             block_table.stride(0),
             *(tokens, sequences, pages, page_size, capacity, group, head_dim, window, scale),

@@ -73,6 +73,7 @@ def gemm_inputs(
     n: int = 2112,
     k: int = 7168,
     *,
+    bias: bool = False,
     dtype: torch.dtype = torch.bfloat16,
     device: Device = "cuda",
     seed: int = 0,
@@ -81,7 +82,7 @@ def gemm_inputs(
     return {
         "x": random.normal(m, k, dtype=dtype),
         "weight": random.normal(n, k, dtype=dtype, std=max(k, 1) ** -0.5),
-    }
+    } | ({"bias": random.normal(n, dtype=dtype)} if bias else {})
 
 
 def attention_inputs(
@@ -92,6 +93,7 @@ def attention_inputs(
     head_dim: int = 64,
     page_size: int | None = 16,
     window: int | None = None,
+    float8: bool = False,
     dtype: torch.dtype = torch.bfloat16,
     sink_dtype: torch.dtype = torch.float32,
     device: Device = "cuda",
@@ -129,7 +131,7 @@ def attention_inputs(
 
     largest_sink = math.log(max(1, min(longest, window or longest))) + 3
     sinks = (random.permutation(heads) + 1) * (largest_sink / heads)
-    return {
+    inputs: Inputs = {
         "q": random.normal(sum(query_lengths), heads, head_dim, dtype=dtype, std=1.5),
         "k": cache(),
         "v": cache(),
@@ -141,6 +143,13 @@ def attention_inputs(
         "block_table": table if page_size else None,
         "window": window,
     }
+    if float8:
+        # Each head has its own scales, and the smallest ones use most of e4m3's range.
+        for name in "kv":
+            scale = (random.permutation(kv_heads) * (3 / kv_heads) + 1) / 64
+            stored = inputs[name].div_(scale[:, None]).clamp_(-448, 448).to(torch.float8_e4m3fn)
+            inputs |= {name: stored, f"{name}_scale": scale}
+    return inputs
 
 
 def random_checkpoint(

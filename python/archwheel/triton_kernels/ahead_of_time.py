@@ -33,8 +33,11 @@ def _attention_sources(dtype: str, sm: Sm) -> Iterator[Any]:
     types = dict.fromkeys(["q", "k", "v", "out"], f"*{dtype}")
     types |= dict.fromkeys(["cu_seqlens_q", "seqlens_k", "block_table"], "*i32")
     types |= {"sinks": "*fp32", "scale": "fp32"}
+    float8 = {"k": "*u8", "v": "*u8", "cache_scales": "*fp32"}
     for head_dim in (64, MAX_HEAD_DIM):
-        yield _source(attention_kernel, types, attention_config(head_dim, sm))
+        config = attention_config(head_dim, sm)
+        yield _source(attention_kernel, types, config | {"cache_scales": None})
+        yield _source(attention_kernel, types | float8, config)
 
 
 def _moe_sources(dtype: str, sm: Sm) -> Iterator[Any]:

@@ -9,9 +9,20 @@ from archwheel.triton_kernels.tiles import find_tile
 LOG2_E = tl.constexpr(1.4426950408889634)
 
 
+@triton.jit
+def load_cache(pointers, present, dtype: tl.constexpr):
+    """Bytes are e4m3, widened by their bits, since Triton has no such type before SM 8.9."""
+    entries = tl.load(pointers, present, 0)
+    if entries.dtype == tl.uint8:
+        bits = entries.to(tl.uint16)
+        halves = ((bits & 0x7F) << 7 | (bits & 0x80) << 8).to(tl.float16, bitcast=True)
+        entries = (halves * 256).to(dtype)
+    return entries
+
+
 @triton.jit(do_not_specialize=["tokens", "sequences", "pages", "capacity", "table_row", "window"])
 def attention_kernel(
-    q, k, v, out, sinks, cu_seqlens_q, seqlens_k, block_table,
+    q, k, v, out, sinks, cache_scales, cu_seqlens_q, seqlens_k, block_table,
     q_token, q_head, k_page, k_token, k_head, v_page, v_token, v_head, out_token, out_head,
     table_row, tokens, sequences, pages, page_size, capacity, group, head_dim, window, scale,
     ROWS: tl.constexpr, KEYS: tl.constexpr, DIMS: tl.constexpr,
@@ -23,6 +34,10 @@ def attention_kernel(
         return
     keys = tl.minimum(tl.maximum(tl.load(seqlens_k + sequence), 0), capacity)
     kv_head = tl.program_id(1).to(tl.int64)
+    k += kv_head * k_head
+    v += kv_head * v_head
+    if cache_scales is not None:  # [2, KV heads]
+        scale *= tl.load(cache_scales + kv_head)
 
     rows = first_row + tl.arange(0, ROWS)
     token = (start + rows // group).to(tl.int64)[:, None]
@@ -44,8 +59,8 @@ def attention_kernel(
         page = tl.load(table + columns // page_size, columns < end_key, -1).to(tl.int64)[:, None]
         slot = (columns % page_size).to(tl.int64)[:, None]
         present = (page >= 0) & (page < pages) & (dims < head_dim)
-        key = tl.load(k + page * k_page + slot * k_token + kv_head * k_head + dims, present, 0.0)
-        value = tl.load(v + page * v_page + slot * v_token + kv_head * v_head + dims, present, 0.0)
+        key = load_cache(k + page * k_page + slot * k_token + dims, present, query.dtype)
+        value = load_cache(v + page * v_page + slot * v_token + dims, present, query.dtype)
 
         distance = position - columns[None, :]
         scores = tl.dot(query, tl.trans(key)) * (scale * LOG2_E)
@@ -60,4 +75,6 @@ def attention_kernel(
         next_key += KEYS
 
     result /= tl.where(total == 0, 1.0, total)[:, None]
+    if cache_scales is not None:
+        result *= tl.load(cache_scales + tl.num_programs(1) + kv_head)
     tl.store(out + token * out_token + head[:, None] * out_head + dims, result, real)
