@@ -2,14 +2,15 @@ import argparse
 import json
 import sys
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import torch
 
 from archwheel.formats.manifest import installed_manifest
+from archwheel.selftest.timing import card_ceilings
 from benchmarks.kernels import OURS, attention, fused_a, moe, report
 from benchmarks.kernels.run import measure
-from benchmarks.kernels.timing import card_ceilings
 
 SUITES = {suite.op: suite for suite in (attention.SUITE, moe.SUITE, fused_a.SUITE)}
 CONTENDERS = list(dict.fromkeys(name for suite in SUITES.values() for name in suite.contenders))
@@ -23,6 +24,7 @@ def main() -> int:
     parser.add_argument("--ops", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--only", nargs="+", choices=CONTENDERS, default=CONTENDERS)
     parser.add_argument("--standard", action="store_true", help="skip the other shapes")
+    parser.add_argument("--sweep", type=int, metavar="SEED", help="time random shapes instead")
     parser.add_argument("--out", type=Path, default=Path("build/bench"), help="results folder")
     args = parser.parse_args()
     manifest = installed_manifest()
@@ -37,10 +39,13 @@ def main() -> int:
         "card": torch.cuda.get_device_name(),
         "torch": torch.__version__,
         "ceilings": card_ceilings()._asdict(),
+        "sweep": args.sweep,
         "cases": [],
     }
     for op in args.ops:
-        results["cases"] += measure(SUITES[op], args.only, others=not args.standard)
+        suite, swept = SUITES[op], args.sweep is not None
+        cases = suite.sweep(Random(args.sweep)) if swept else suite.cases(not args.standard)
+        results["cases"] += measure(suite, cases, args.only)
 
     args.out.mkdir(parents=True, exist_ok=True)
     (args.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from random import Random
 from typing import Any
 
 from torch import Tensor
@@ -38,6 +39,8 @@ class NotCovered(Exception):
 class Suite:
     op: str
     cases: Callable[[bool], Iterator[Case]]
+    # Shapes drawn at random from what a server runs.
+    sweep: Callable[[Random], Iterator[Case]]
     contenders: Mapping[str, Contender]
 
 

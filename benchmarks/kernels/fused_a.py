@@ -2,7 +2,9 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from random import Random
 from unittest.mock import patch
 
 import torch
@@ -30,6 +32,13 @@ def _cases(others: bool) -> Iterator[Case]:
             yield _case(4, n, k, standard=False)
 
 
+def _sweep(draw: Random) -> Iterator[Case]:
+    """gpt-oss's two attention projections and its output head, whole and sharded."""
+    for shards in (1, 2, 8):
+        for n, k in ((5120 // shards, 2880), (2880, 4096 // shards), (201216 // shards, 2880)):
+            yield replace(_case(draw.randint(1, 16), n, k, standard=False), standard=True)
+
+
 def _ours_serial(inputs: Inputs) -> Call:
     def call() -> Tensor:
         with patch.dict(os.environ, ARCHWHEEL_DEPENDENT_LAUNCH="0"):
@@ -53,6 +62,7 @@ def _vllm(inputs: Inputs, dependent_launch: bool) -> Call:
 SUITE = Suite(
     "fused_a_gemm",
     _cases,
+    _sweep,
     {
         OURS: lambda inputs: partial(ops.fused_a_gemm, **inputs, backend="cuda"),
         "archwheel-serial": _ours_serial,

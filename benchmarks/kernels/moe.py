@@ -1,7 +1,10 @@
 """MoE cases from logits to output, named experts/tokens, at gpt-oss's sizes."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
+from itertools import pairwise
+from random import Random
 
 import torch
 
@@ -63,6 +66,17 @@ def _cases(others: bool) -> Iterator[Case]:
         yield _case(_layer(128, intermediate=768), 16, ", I 768")
 
 
+def _sweep(draw: Random) -> Iterator[Case]:
+    """For each model and shard, token counts on both sides of the switch between the paths."""
+    for experts, intermediate in ((32, 2880), (32, 1440), (128, 2880), (128, 736)):
+        layer = _layer(experts, intermediate)
+        for low, high in pairwise((1, 8, experts, 2 * experts, 4 * experts, 8 * experts, 8192)):
+            tokens = round(low * (high / low) ** draw.random())
+            skew = draw.choice([0, 0.5, 1])
+            case = _case(layer, tokens, f", I {intermediate}, skew {skew}", skew=skew)
+            yield replace(case, standard=True)
+
+
 def _ours(backend: str, inputs: Inputs) -> Call:
     return partial(ops.mxfp4_moe, **op_arguments(inputs), backend=backend)
 
@@ -70,6 +84,7 @@ def _ours(backend: str, inputs: Inputs) -> Call:
 SUITE = Suite(
     "mxfp4_moe",
     _cases,
+    _sweep,
     {
         OURS: partial(_ours, "cuda"),
         "triton-fallback": partial(_ours, "triton"),

@@ -1,21 +1,24 @@
 """Checks and times the contenders on each case of a suite."""
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import torch
 
 from archwheel.ops import reference
 from archwheel.selftest.cases import ERROR_BOUND, relative_error
+from archwheel.selftest.timing import Replay, card_ceilings, median_times
 from benchmarks.kernels import OURS
 from benchmarks.kernels.case import Case, NotCovered, Suite, op_arguments
-from benchmarks.kernels.timing import Replay, card_ceilings, host_times, median_times
+from benchmarks.kernels.host_time import host_times
 
 
-def measure(suite: Suite, names: Collection[str], others: bool) -> Iterator[dict[str, Any]]:
+def measure(
+    suite: Suite, cases: Iterable[Case], names: Collection[str]
+) -> Iterator[dict[str, Any]]:
     """One record per case. A peer that fails or is wrong gets a reason, and no time."""
-    for case in suite.cases(others):
+    for case in cases:
         expected = getattr(reference, suite.op)(**op_arguments(case.copies[0]))
         replays, errors, not_run = {}, {}, {}
         for name in (name for name in suite.contenders if name in names):

@@ -20,8 +20,14 @@ def _left_window(inputs: Inputs) -> int:
     return -1 if inputs["window"] is None else int(inputs["window"]) - 1
 
 
+def _require_16_bits(inputs: Inputs) -> None:
+    if inputs["k"].itemsize == 1:
+        raise NotCovered
+
+
 def torch_flash(inputs: Inputs) -> Call:
     """torch has neither pages nor sinks: it gets a gathered cache, and its result is rescaled."""
+    _require_16_bits(inputs)
     q, table, seqlens_k = inputs["q"], inputs["block_table"], inputs["seqlens_k"]
     queries, lengths = inputs["max_seqlen_q"], seqlens_k.tolist()
     if len(set(lengths)) > 1 or len(q) != queries * len(lengths):
@@ -48,6 +54,7 @@ def torch_flash(inputs: Inputs) -> Call:
 
 def flash_attention_3(inputs: Inputs) -> Call:
     """The schedule is made outside the timed call, as vLLM shares one among its layers."""
+    _require_16_bits(inputs)
     load_vllm_library("_vllm_fa3_C")
     q, k = inputs["q"], inputs["k"]
     shared = {
@@ -95,6 +102,7 @@ def flash_attention_3(inputs: Inputs) -> Call:
 
 
 def vllm_triton(inputs: Inputs) -> Call:
+    _require_16_bits(inputs)
     kernel = import_vllm_kernel("vllm.v1.attention.ops.triton_unified_attention")
     q, k = inputs["q"], inputs["k"]
     most_split_sequences = _TRITON_SMALLEST_UNSPLIT_GRID // k.shape[2]
@@ -143,6 +151,7 @@ def _xqa(page_size: int, windowed: bool) -> tuple[Any, Tensor, Tensor]:
 
 def xqa(inputs: Inputs) -> Call:
     """FlashInfer's decode kernel, compiled for gpt-oss's heads, with dependent launch."""
+    _require_16_bits(inputs)
     q, k, table = inputs["q"], inputs["k"], inputs["block_table"]
     if inputs["max_seqlen_q"] > 1 or q.shape[1:] != (8 * k.shape[2], 64):
         raise NotCovered

@@ -30,7 +30,8 @@ def batches(op):
     ragged = [(1, 1 + 997 * index % 3000) for index in range(40)]
     lengths = [[(1, 9000)], ragged, [(300, 2000), (1, 700), (4, 90)], [(6, 5000)] * 3]
     windowed = cases.attention_inputs([(900, 900)], window=128)
-    return [*map(cases.attention_inputs, lengths), windowed]
+    narrow = cases.attention_inputs([(200, 900), *ragged], float8=True)
+    return [*map(cases.attention_inputs, lengths), windowed, narrow]
 
 
 def calls_of(op, backend):
@@ -39,11 +40,11 @@ def calls_of(op, backend):
 
 @pytest.mark.parametrize(("op", "backend"), COMPILED + [(op, "triton") for op in TRITON_OPS])
 def test_busy_streams_give_the_bits_of_a_quiet_run(op, backend):
-    load = torch_load()
+    load = torch_load() * 3
     for other in OPS:
         load += calls_of(other, "cuda") if other != op and loadable(other) else []
-    rounds = 20 if backend == "triton" else 300
-    assert count_changed(calls_of(op, backend), load, busy_streams(), rounds) == 0
+    replays = 3 if backend == "triton" else 60
+    assert count_changed(calls_of(op, backend), load, busy_streams(), replays) == 0
 
 
 @each_variant
@@ -53,7 +54,7 @@ def test_a_few_sms_give_the_bits_of_the_whole_gpu(op, backend):
     streams = [stream_on(16) for _ in range(3)]
     with torch.cuda.stream(streams[0]):
         assert all(torch.equal(each(), wanted) for each, wanted in zip(calls, whole, strict=True))
-    assert count_changed(calls, calls, streams, rounds=15) == 0
+    assert count_changed(calls, calls, streams, replays=3) == 0
 
 
 @each_variant
@@ -65,7 +66,7 @@ def test_two_sms_with_no_large_clusters_are_enough(op, backend):
     torch.cuda.synchronize()
     for result, exact in zip(results, wanted, strict=True):
         cases.assert_close(result, exact)
-    assert count_changed(calls, calls, streams, rounds=len(calls)) == 0
+    assert count_changed(calls, calls, streams, replays=1) == 0
 
 
 @each_variant
@@ -75,4 +76,5 @@ def test_threads_that_queue_on_one_stream_keep_their_arguments(op, backend):
     torch.cuda._sleep(200_000_000)
     with ThreadPoolExecutor(4) as pool:
         queued = list(pool.map(lambda each: each(), calls * 10))
+    torch.cuda.synchronize()
     assert all(map(torch.equal, queued, one_by_one * 10))

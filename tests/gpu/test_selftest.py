@@ -28,9 +28,9 @@ CSRC = Path(__file__).parents[2] / "csrc"
 pytestmark = pytest.mark.skipif(installed_manifest() is None, reason="needs a compiled wheel")
 
 
-def selftest(**settings):
+def selftest(*options, **settings):
     """The exit code, the JSON, and the first GPU's results by (op, back end)."""
-    command = [sys.executable, "-m", "archwheel", "selftest", "--json"]
+    command = [sys.executable, "-m", "archwheel", "selftest", "--json", *options]
     first_gpu = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     environment = os.environ | {"CUDA_VISIBLE_DEVICES": first_gpu, **settings}
     done = subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True)
@@ -39,10 +39,12 @@ def selftest(**settings):
 
 
 def test_every_loadable_variant_passes_and_becomes_evidence(tmp_path):
-    code, report, results = selftest()
+    code, report, results = selftest("--speed")
     compiled = {(op, backend) for op in OPS for backend in loadable(op)}
     passed = {key for key, row in results.items() if row["status"] == "pass"}
     assert passed == compiled | {("sink_attention", "triton"), ("mxfp4_moe", "triton")}, report
+    assert {key for key, row in results.items() if row["speed"]} == compiled
+    assert all(each["rate_share"] > 0 for row in results.values() for each in row["speed"])
     misfit = any(row["status"] == "missing" for row in results.values())
     assert misfit == (not compiled and torch.cuda.get_device_capability() >= (8, 0))
     assert code == misfit

@@ -75,6 +75,14 @@ def test_the_verdict_and_the_evidence_in_a_report(statuses, ok, tmp_path):
     assert recorded == ["sm90"] * statuses.startswith("pass")
 
 
+def test_timings_are_shown_as_shares_of_the_card():
+    speed = [{"case": "1 token", "microseconds": 11.5, "bandwidth_share": 0.85, "rate_share": 0}]
+    result = Result("fused_a_gemm", "triton", "pass", speed=speed)
+    report = Report({}, None, [GpuReport(0, "H100", Sm(9, 0), [result])])
+    assert "11.5 us,  85% of the card's bandwidth,   0% of its rate" in report.to_text()
+    assert json.loads(report.to_json())["gpus"][0]["results"][0]["speed"] == speed
+
+
 SUITE = """
 import pytest
 @pytest.mark.parametrize("op", ["fused_a_gemm"])

@@ -8,6 +8,7 @@ from archwheel.errors import GapError, ToolchainError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--speed", action="store_true", help="also time each compiled variant")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -19,6 +20,6 @@ def run(args: argparse.Namespace) -> int:
             "`archwheel doctor` prints the fix"
         ) from error
     print("Checking each op against the float32 reference...", file=sys.stderr)
-    report = run_selftest()
+    report = run_selftest(speed=args.speed)
     print(report.to_json() if args.json else report.to_text())
     return 0 if report.ok else GapError.exit_code

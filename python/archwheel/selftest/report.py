@@ -1,7 +1,7 @@
 """What selftest found, as text fit for a bug report and as JSON."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -11,6 +11,11 @@ from archwheel.formats.evidence import Run, format_runs, run_of
 from archwheel.formats.manifest import Manifest
 
 SCHEMA = 1
+
+_SPEED_LINE = (
+    "      {case:<18} {microseconds:8.1f} us, {bandwidth_share:4.0%} of the card's bandwidth, "
+    "{rate_share:4.0%} of its rate"
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class Result:
     # The largest relative error, if every one was finite.
     error: float | None = None
     detail: str = ""
+    # With --speed: `case`, `microseconds`, `bandwidth_share` and `rate_share` of each workload.
+    speed: Sequence[Mapping[str, Any]] = ()
 
 
 @dataclass(frozen=True)
@@ -77,6 +84,7 @@ class Report:
                 row = f"  {result.op:<15} {result.backend:<{width}}  {result.image or ''!s:<11}"
                 lines.append(f"{row} {result.status:<5} {counts}".rstrip())
                 lines += [f"      {result.detail}"] if result.detail else []
+                lines += [_SPEED_LINE.format(**row) for row in result.speed]
         statuses = [result.status for gpu in self.gpus for result in gpu.results]
         tally = ", ".join(f"{statuses.count(each)} {each}" for each in dict.fromkeys(statuses))
         return "\n".join([*lines, "", f"{'OK' if self.ok else 'NOT OK'}: {tally}"])

@@ -29,7 +29,7 @@ _HANG_SECONDS = 180
 _PENDING = "pending"
 
 
-def run_selftest() -> Report:
+def run_selftest(*, speed: bool = False) -> Report:
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         available = torch.cuda.is_available()
@@ -44,7 +44,7 @@ def run_selftest() -> Report:
     except RuntimeError as error:
         raise ToolchainError(f"CUDA did not start ({error}); run `archwheel doctor`") from error
     with ThreadPoolExecutor(len(plans)) as pool:
-        gpus = list(pool.map(_run, plans))
+        gpus = list(pool.map(lambda plan: _run(plan, speed), plans))
     return Report(_versions(), loader.setup().manifest, gpus)
 
 
@@ -70,10 +70,10 @@ def _plan(index: int) -> GpuReport:
     return GpuReport(index, torch.cuda.get_device_name(index), sm, results)
 
 
-def _run(plan: GpuReport) -> GpuReport:
+def _run(plan: GpuReport, speed: bool) -> GpuReport:
     results = {f"{result.op}={result.backend}": result for result in plan.results}
     while jobs := [job for job, result in results.items() if result.status == _PENDING]:
-        output, death = _start_worker(plan.index, jobs)
+        output, death = _start_worker(plan.index, ["--speed"] * speed + jobs)
         outcomes = [json.loads(line) for line in output.splitlines() if line.startswith('{"job"')]
         stopped_itself = bool(outcomes) and outcomes[-1]["status"] == "fail"
         if len(outcomes) < len(jobs) and not stopped_itself:

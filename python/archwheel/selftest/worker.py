@@ -1,6 +1,6 @@
 """Checks back ends on one GPU, in a process of its own, since a device fault ends all GPU work.
 
-Takes the GPU's index and OP=BACKEND words, and prints one JSON line as each finishes.
+Takes the GPU's index, perhaps --speed, and OP=BACKEND words. Prints a JSON line for each.
 """
 
 import json
@@ -17,15 +17,16 @@ from archwheel.ops.dispatcher import dtype_gaps
 from archwheel.selftest import cases
 from archwheel.selftest.cases import Inputs
 from archwheel.selftest.contention import busy_streams, count_changed, torch_load
+from archwheel.selftest.speed import measure
 
 _Cases = Iterator[tuple[str, Inputs]]
 
-_BUSY_ROUNDS = 100
+_BUSY_REPLAYS = 50
 
 
 def _gemm_cases(**common: Any) -> _Cases:
     for m, n, k in [(1, 2112, 7168), (8, 2112, 7168), (16, 2112, 7168), (11, 192, 320)]:
-        yield f"M={m} N={n} K={k}", cases.gemm_inputs(m, n, k, **common)
+        yield f"M={m} N={n} K={k}", cases.gemm_inputs(m, n, k, bias=m > 8, **common)
 
 
 def _attention_cases(**common: Any) -> _Cases:
@@ -35,7 +36,7 @@ def _attention_cases(**common: Any) -> _Cases:
         "mixed": [(1, 900), (200, 200), (0, 40), (37, 1500), (1, 17)],
     }
     wide: Inputs = {"head_dim": 128, "heads": 6, "kv_heads": 2, "page_size": 64}
-    layouts: list[Inputs] = [{}, {"window": 128}, wide, wide | {"window": 128}]
+    layouts: list[Inputs] = [{}, {"window": 128}, wide, wide | {"window": 128}, {"float8": True}]
     for name, lengths in batches.items():
         for options in layouts:
             label = " ".join([name, *(f"{key}={value}" for key, value in options.items())])
@@ -59,9 +60,10 @@ _CASES: dict[str, Callable[..., _Cases]] = {
 }
 
 
-def check(op: str, backend: str, device: torch.device) -> dict[str, Any]:
+def check(op: str, backend: str, device: torch.device, speed: bool = False) -> dict[str, Any]:
     """The fields of a `Result` that running `backend` decides."""
     count, worst, label = 0, 0.0, "making inputs"
+    timings = []
     try:
         for dtype in (torch.bfloat16, torch.float16):
             if backend in dtype_gaps(torch.empty(0, dtype=dtype, device=device)):
@@ -76,28 +78,27 @@ def check(op: str, backend: str, device: torch.device) -> dict[str, Any]:
         if backend != "triton":
             label = "on busy streams"
             _check_under_load(op, backend, device)
+            label = "timing"
+            timings = measure(op, backend) if speed else []
     except ops.BackendError as error:
         # Only running Triton shows whether it has all that it needs.
         status = "unavailable" if backend == "triton" else "fail"
         return {"status": status, "detail": " ".join(str(error).split())}
     except torch.OutOfMemoryError:
-        return {"status": "fail", "detail": f"{label}: out of GPU memory; free about 2 GB"}
+        return {"status": "fail", "detail": f"{label}: out of GPU memory; free about 3 GB"}
     except Exception as error:
         first_line = next(iter(str(error).splitlines()), repr(error))
-        outcome = {"status": "fail", "detail": f"{label}: {first_line}"}
+        outcome: dict[str, Any] = {"status": "fail", "detail": f"{label}: {first_line}"}
     else:
-        outcome = {"status": "pass"}
+        outcome = {"status": "pass", "speed": timings}
     return outcome | {"cases": count, "error": worst if count and math.isfinite(worst) else None}
 
 
 def _check_under_load(op: str, backend: str, device: torch.device) -> None:
     every_case = _CASES[op](dtype=torch.bfloat16, device=device)
     calls = [partial(getattr(ops, op), **inputs, backend=backend) for _, inputs in every_case]
-    streams = busy_streams()
-    if changed := count_changed(calls, torch_load(), streams, _BUSY_ROUNDS):
-        raise AssertionError(
-            f"{changed} of {_BUSY_ROUNDS * len(streams)} results differ from a quiet run's"
-        )
+    if changed := count_changed(calls, torch_load(), busy_streams(), _BUSY_REPLAYS):
+        raise AssertionError(f"{changed} results differ from a quiet run's")
 
 
 def _has_faulted(device: torch.device) -> bool:
@@ -111,9 +112,9 @@ def _has_faulted(device: torch.device) -> bool:
 def main(index: str, *jobs: str) -> None:
     device = torch.device("cuda", int(index))
     torch.cuda.set_device(device)
-    for job in jobs:
+    for job in (job for job in jobs if job != "--speed"):
         op, backend = job.split("=")
-        outcome = check(op, backend, device)
+        outcome = check(op, backend, device, "--speed" in jobs)
         print(f"\n{json.dumps({'job': job} | outcome)}", flush=True)
         if outcome["status"] == "fail" and _has_faulted(device):
             return  # The next job gets a fresh process.

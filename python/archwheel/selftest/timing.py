@@ -1,22 +1,18 @@
-"""GPU time by graph replay, and host time of an eager call."""
+"""GPU time by graph replay, and what the card itself can reach."""
 
 import statistics
-import time
-from collections.abc import Mapping, Sequence
-from functools import cache, partial
-from itertools import cycle, islice
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from typing import NamedTuple, Protocol
 
 import torch
 
-from benchmarks.kernels.case import Call, Case
+Call = Callable[[], torch.Tensor]
 
 _REPLAYS = 15
 # A replay lasts at least this long, so that launching the graph is a small part of it.
 _REPLAY_US = 600
 _MAX_CALLS = 96
-_BURSTS = 41
-_EAGER_CALLS = 25
 
 
 class Replay:
@@ -64,11 +60,19 @@ def median_times(replays: Mapping[str, Replay]) -> dict[str, float]:
     return {name: statistics.median(times[name] for times in rounds) for name in replays}
 
 
+class Cost(Protocol):
+    @property
+    def bytes_moved(self) -> int: ...
+
+    @property
+    def flops(self) -> int: ...
+
+
 class Ceilings(NamedTuple):
     terabytes_per_second: float
     teraflops_per_second: float
 
-    def floor_us(self, case: Case) -> float:
+    def floor_us(self, case: Cost) -> float:
         moving = case.bytes_moved / self.terabytes_per_second
         return max(moving, case.flops / self.teraflops_per_second) / 1e6
 
@@ -85,22 +89,3 @@ def card_ceilings() -> Ceilings:
         min(replay.microseconds_per_call() for _ in range(5)) for replay in (copy, product)
     )
     return Ceilings(2 * gibibyte.nbytes / copy_us / 1e6, 2 * size**3 / product_us / 1e6)
-
-
-def host_times(calls: Sequence[Call]) -> tuple[float, float]:
-    """Of `calls`, and of a small torch.mm that takes turns with them to show the CPU's speed."""
-    square = torch.zeros(64, 64, dtype=torch.bfloat16, device="cuda")
-    yardstick = [partial(torch.mm, square, square)]
-    rounds = [(_burst(calls), _burst(yardstick)) for _ in range(_BURSTS)]
-    call_us, mm_us = map(statistics.median, zip(*rounds, strict=True))
-    return call_us, mm_us
-
-
-def _burst(calls: Sequence[Call]) -> float:
-    """Short enough never to fill the launch queue and wait for the GPU."""
-    burst = list(islice(cycle(calls), _EAGER_CALLS))
-    torch.cuda.synchronize()
-    start = time.perf_counter()
-    for call in burst:
-        call()
-    return (time.perf_counter() - start) * 1e6 / _EAGER_CALLS
