@@ -19,11 +19,6 @@ def backends(report, sm):
     return {op["name"]: op["backend"] for op in report["ops"] if op["sm"] == sm}
 
 
-@pytest.fixture(scope="module")
-def tools(tmp_path_factory):
-    return our_wheel(tmp_path_factory.mktemp("tools"), RELEASE, runnable=True)
-
-
 def test_the_built_wheel_on_gpus_that_it_fits_and_one_that_it_does_not(
     built_wheel, fake_gpus, tmp_path
 ):

@@ -95,7 +95,7 @@ def test_a_wheel_that_is_not_what_it_seems_is_refused(fields, reason, foreign, r
 def test_the_torch_of_a_wheel_that_does_not_say_can_be_given(foreign, root, command, dry_run):
     assert command("add", foreign.wheel(requires=["torch"]), "--torch", "2.10.0")[0] == 0
     assert list(roots(root)) == ["cu130/torch210/sm86.sm90.sm120/acme"]
-    assert "needs torch >=2.10,<2.11, not 2.11" in dry_run("acme", "--arch", "8.6")[2]
+    assert "needs torch 2.10, not 2.11" in dry_run("acme", "--arch", "8.6")[2]
     code, output = command("add", foreign.wheel("b", requires=["torch>=2.11"]), "--torch", "2.10")
     assert (code, "needs torch 2.11 or later, not 2.10" in output) == (2, True)
 

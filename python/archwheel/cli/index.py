@@ -82,8 +82,9 @@ def run(args: argparse.Namespace) -> int:
 def _notes(added: Sequence[Entry], entries: Sequence[Entry], variants: bool) -> Iterator[str]:
     offered = offered_variants(entries)
     for entry in added:
-        if weak := [f"{v} on {sm}" for sm, v in entry.verdicts.items() if v not in ("runs", None)]:
-            yield f"{entry.filename}: {', '.join(weak)}; `archwheel verify` says why"
+        for verdict in sorted(set(entry.verdicts.values()) - {"runs", None}, key=str):
+            sms = ", ".join(str(sm) for sm, each in entry.verdicts.items() if each == verdict)
+            yield f"{entry.filename}: {verdict} on {sms}; `archwheel verify` says why"
         if UNKNOWN_TORCH in entry.root:
             yield (
                 f"{entry.filename} loads only under the torch that it was built with, and does not "

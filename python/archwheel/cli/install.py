@@ -19,7 +19,6 @@ from archwheel.index.choose import gets_ptx
 from archwheel.index.fetch import fetch_catalog
 from archwheel.index.install import installer_commands, lock_words, run_installer, torch_words
 from archwheel.index.machine import Machine, this_machine
-from archwheel.index.roots import UNKNOWN_TORCH
 from archwheel.index.selection import NoCommonTorch, NothingFits, Request, Selection, select
 from archwheel.project.stacks import find_stack
 from archwheel.runtime.fixes import archwheel_command
@@ -159,15 +158,19 @@ def _select(
 
 def _remarks(wheel: Entry, entries: Sequence[Entry], machine: Machine) -> Iterator[str]:
     yield f"chose {wheel.filename} ({wheel.size / 1e6:.1f} MB) for {sys.prefix}"
+    doctor = f"{archwheel_command()} doctor {wheel.name}"
     for sm in machine.sms:
         if gets_ptx(wheel, sm):
             yield f"SM {sm} gets PTX, which the driver compiles on first use"
         if wheel.verdicts.get(sm, "runs") != "runs":
-            doctor = f"{archwheel_command()} doctor {wheel.name} --arch {sm}"
-            yield f"its verdict on SM {sm} is {wheel.verdicts[sm]}; `{doctor}` says why"
-    if UNKNOWN_TORCH in wheel.root:
-        doctor = f"{archwheel_command()} doctor {wheel.name}"
-        yield f"it does not say which torch it was built with; `{doctor}` shows whether it loads"
+            yield f"its verdict on SM {sm} is {wheel.verdicts[sm]}; `{doctor} --arch {sm}` says why"
+    is_snapshot = machine.torch is not None and machine.torch.version.is_prerelease
+    stack = wheel.manifest and wheel.manifest.stack
+    if stack and stack.classic_abi and (is_snapshot or not stack.torch_below):
+        yield (
+            "it uses torch's C++ ABI, and may have been built with another torch than this one; "
+            f"`{doctor}` shows whether it loads"
+        )
     newest = max(e.release for e in entries if e.name == wheel.name and e.yanked is None)
     if wheel.release < newest:
         yield f"release {newest} of {wheel.name} has no wheel that fits the request"

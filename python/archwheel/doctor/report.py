@@ -42,7 +42,7 @@ def projects_to_json(diagnosis: Diagnosis, verify_json: str) -> str:
     return _document(
         diagnosis,
         torch={"version": torch and torch.version, "cuda": torch and torch.cuda},
-        verdicts=verified["verdicts"],
+        verdicts=verified["verdicts"] if diagnosis.facts.sms else {},
         distributions=verified["distributions"],
     )
 

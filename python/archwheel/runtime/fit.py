@@ -94,10 +94,14 @@ def admits(specifier: str, version: str) -> bool:
 
 
 def in_words(specifier: str) -> str:
-    if floor := re.fullmatch(r">=([\d.]+)", specifier):
-        return f"{floor[1]} or later"
-    exact = re.fullmatch(r"==([^,=]+?)(\.\*)?", specifier)
-    return exact[1] if exact else specifier
+    bounds = re.fullmatch(r">=([\d.]+)(?:,<([\d.]+))?", specifier)
+    if bounds is None:
+        return specifier
+    first, below = bounds.groups()
+    if below is None:
+        return f"{first} or later"
+    *head, last = numbers(first)
+    return first if numbers(below) == (*head, last + 1) else f"{first} or later but before {below}"
 
 
 def numbers(version: str) -> tuple[int, ...]:
