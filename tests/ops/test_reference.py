@@ -132,3 +132,29 @@ def test_one_wrong_row_or_nan_cannot_hide_in_a_large_batch():
         actual[77] = fault
         with pytest.raises(AssertionError, match="worst row"):
             cases.assert_close(actual, expected)
+
+
+def test_mxfp8_keeps_four_bits_of_each_block_whatever_its_size():
+    generator = torch.Generator().manual_seed(0)
+    sizes = torch.exp2(torch.arange(-100.0, 100, 5)).repeat_interleave(32)
+    rows = (torch.rand(50, len(sizes), generator=generator) + 0.01) * sizes
+    rounded = reference.round_to_mxfp8(rows)
+    assert 2**-5 < (rounded / rows - 1).abs().max() <= 2**-4
+    assert torch.equal(reference.round_to_mxfp8(-rounded), -rounded)
+
+
+@pytest.mark.parametrize(
+    ("largest", "kept"), [(448.0, [448, 2**-9]), (449.0, [448, 0]), (500.0, [512, 0])]
+)
+def test_mxfp8_takes_the_least_scale_that_does_not_clip(largest, kept):
+    block = torch.tensor([largest, 2**-9, *[0] * 62])
+    assert reference.round_to_mxfp8(block).tolist() == [*kept, *[0] * 62]
+
+
+def test_mxfp8_activations_change_the_moe_by_a_few_percent():
+    experts = ops.Mxfp4Experts.from_checkpoint(*cases.random_checkpoint(4, 256, 256, device="cpu"))
+    inputs = cases.moe_inputs(20, experts)
+    narrow = reference.mxfp4_moe(**inputs, activations="mxfp8")
+    assert 0.01 < cases.relative_error(narrow, reference.mxfp4_moe(**inputs)) < 0.08
+    with pytest.raises(ValueError, match="`activations` must be None or 'mxfp8'"):
+        reference.mxfp4_moe(**inputs, activations="fp8")

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from archwheel.errors import InputError
 from archwheel.ops.experts import Mxfp4Experts
+from archwheel.ops.packing import BLOCK
 
 # Queries are taken in chunks of at most this many scores (256 MiB), whatever the context length.
 _SCORES_PER_CHUNK = 2**26
@@ -134,6 +135,15 @@ def route(router_logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
     return ids[:, :top_k], logits[:, :top_k].softmax(-1)
 
 
+def round_to_mxfp8(rows: Tensor) -> Tensor:
+    """Each block of 32 as e4m3 times a power of two: the least one under which nothing clips."""
+    blocks = rows.float().unflatten(-1, (-1, BLOCK))
+    fraction, exponent = torch.frexp(blocks.abs().amax(-1, keepdim=True))
+    # e4m3's largest is 448, which is 0.875 * 2^9.
+    scale = torch.exp2((exponent - 9 + (fraction > 0.875)).clamp(min=-126).float())
+    return ((blocks / scale).to(torch.float8_e4m3fn).float() * scale).flatten(-2)
+
+
 def mxfp4_moe(
     x: Tensor,
     experts: Mxfp4Experts,
@@ -144,8 +154,15 @@ def mxfp4_moe(
     topk_weights: Tensor | None = None,
     alpha: float = 1.702,
     limit: float = 7.0,
+    activations: str | None = None,
 ) -> Tensor:
-    """One expert is unpacked at a time. An id that names no expert contributes nothing."""
+    """One expert is unpacked at a time. An id that names no expert contributes nothing.
+
+    With `activations="mxfp8"`, both projections' inputs pass through `round_to_mxfp8`.
+    """
+    if activations not in (None, "mxfp8"):
+        raise InputError(f"`activations` must be None or 'mxfp8'; got {activations!r}")
+    as_input = round_to_mxfp8 if activations else Tensor.float
     if router_logits is not None:
         topk_ids, topk_weights = route(router_logits, top_k)
     if topk_ids is None or topk_weights is None:
@@ -159,9 +176,9 @@ def mxfp4_moe(
         share = topk_weights.float().where(chosen, 0).sum(-1, keepdim=True)[rows]
         gate_up, gate_up_bias, down, down_bias = experts.unpack(expert)
         with torch.autocast(x.device.type, enabled=False):
-            hidden = torch.addmm(gate_up_bias, x[rows].float(), gate_up.T)
+            hidden = torch.addmm(gate_up_bias, as_input(x[rows]), gate_up.T)
             gate = hidden[:, 0::2].clamp(max=limit)
             up = hidden[:, 1::2].clamp(-limit, limit)
             activated = gate * torch.sigmoid(alpha * gate) * (up + 1)
-            result[rows] += share * torch.addmm(down_bias, activated, down.T)
+            result[rows] += share * torch.addmm(down_bias, as_input(activated), down.T)
     return result
