@@ -39,7 +39,7 @@ def test_vllm_for_one_gpu(public_wheel, tmp_path):
 @pytest.mark.parametrize(
     ("requirement", "cpu", "arch", "cuda", "driver"),
     [
-        ("xformers==0.0.32.post2", "x86_64", "12.0", "12.8", 525),
+        ("xformers==0.0.32.post2", "x86_64", "12.0", "12.8", 570),
         ("bitsandbytes==0.46.1", "aarch64", "9.0", "", 450),
     ],
 )

@@ -113,6 +113,7 @@ def test_a_fatbin_that_is_data_stays_at_its_address(maker, tmp_path, section):
     )
     assert list(maker.loaded(library)[0]) == ["sm_86"]
     assert "loads as data stay whole (1)" in notes
+    assert ("shrinks only the download" in notes) == (section == ".nv_fatbin")
 
 
 def test_a_fatbin_with_an_unreadable_image_stays(maker, tmp_path):

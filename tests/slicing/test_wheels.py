@@ -211,8 +211,9 @@ def test_damaged_headers_give_a_slice_or_a_clear_error(maker, tmp_path):
     tables = [(16, 64 + 56 * len(elf.segments)), (elf.section_table_offset, len(data))]
     outcomes = set()
     for _ in range(120):
-        at = dice.randrange(*dice.choice(tables))
-        wheel = make_wheel(tmp_path, {LIBRARY: patched(data, at, dice.randbytes(1))})
+        at = dice.randrange(*dice.choice(tables)) // 8 * 8
+        value = dice.choice([0, 1, 2**63, 2**64 - 1, dice.randrange(len(data))]).to_bytes(8, "little")
+        wheel = make_wheel(tmp_path, {LIBRARY: patched(data, at, value)})
         try:
             outcomes.add(bool(sliced(wheel)))
         except ArchwheelError:

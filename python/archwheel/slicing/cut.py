@@ -2,7 +2,7 @@
 
 import mmap
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -25,6 +25,9 @@ _EMBEDDED = "fatbins that its own code loads as data stay whole"
 _UNREADABLE = "fatbins with an image that cannot be read stay whole"
 _OPAQUE = "images that are neither cubins nor PTX (LTO-IR) stay"
 _WITNESS = "fatbins keep a further image, without which `verify` would miss a dead kernel"
+_NOT_SMALLER = "its layout keeps zeros in place of images, which shrinks only the download"
+# More than rounding to whole pages leaves.
+_MOST_PADDING = 200_000
 
 
 @dataclass
@@ -73,6 +76,8 @@ class LibraryCutter:
                 pieces = rewritten(self._data, self._fatbins, kept)
                 result.data = stack.enter_context(mapped_copy(pieces, self._scratch))
                 self._prove(result.data, arch, may_empty=manifest is not None)
+                if self._zeros_left(kept, result.data) > _MOST_PADDING:
+                    result.notes.append(_NOT_SMALLER)
             yield result
 
     def _with_witness(
@@ -97,6 +102,11 @@ class LibraryCutter:
             if _outcome(left, manifest) == _outcome(findings, manifest):
                 return entries
         return fatbin.entries
+
+    def _zeros_left(self, kept: Mapping[Fatbin, Sequence[Entry]], result: mmap.mmap) -> int:
+        before = sum(fatbin.size for fatbin in kept)
+        after = sum(len(entry.extent) for entries in kept.values() for entry in entries)
+        return before - after - (len(self._data) - len(result))
 
     def _prove(self, result: mmap.mmap, arch: ArchList, *, may_empty: bool) -> None:
         for difference in proof.differences(self._data, result, arch.targets, may_empty=may_empty):

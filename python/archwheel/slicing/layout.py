@@ -9,6 +9,7 @@ from struct import Struct
 from typing import NamedTuple
 
 from archwheel.binary import elf as formats
+from archwheel.binary.buffer import FormatError
 from archwheel.binary.elf import PT_LOAD, PT_PHDR, SHT_NOBITS, Elf, Section, Segment
 
 # Bytes to write, or the range of the original file to copy.
@@ -48,6 +49,10 @@ def overwrite(offset: int, *pieces: Piece) -> Edit:
 
 def shorten_sections(elf: Elf, sizes: Mapping[int, int]) -> Layout:
     """`sizes` has the new size by section index. The caller fills each up to that size."""
+    for each in elf.segments:
+        fits = each.file_size <= each.memory_size and each.address + each.memory_size < 1 << 63
+        if each.type == PT_LOAD and not (fits and each.offset + each.file_size <= len(elf.data)):
+            raise FormatError("its segment table is corrupt")
     return _Shortener(elf, sizes).run()
 
 
