@@ -212,7 +212,9 @@ def test_damaged_headers_give_a_slice_or_a_clear_error(maker, tmp_path):
     outcomes = set()
     for _ in range(120):
         at = dice.randrange(*dice.choice(tables)) // 8 * 8
-        value = dice.choice([0, 1, 2**63, 2**64 - 1, dice.randrange(len(data))]).to_bytes(8, "little")
+        value = dice.choice([0, 1, 2**63, 2**64 - 1, dice.randrange(len(data))]).to_bytes(
+            8, "little"
+        )
         wheel = make_wheel(tmp_path, {LIBRARY: patched(data, at, value)})
         try:
             outcomes.add(bool(sliced(wheel)))

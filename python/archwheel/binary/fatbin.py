@@ -10,7 +10,7 @@ import zstandard
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
 from archwheel.binary import limits
-from archwheel.binary.buffer import Buffer, FormatError, check_range, unpack
+from archwheel.binary.buffer import Buffer, FormatError, check_range, passed, search, unpack
 from archwheel.binary.cubin import Cubin
 from archwheel.binary.elf import SHF_ALLOC, SHF_EXECINSTR, SHT_NOBITS, Elf
 from archwheel.binary.ptx import Ptx
@@ -82,6 +82,7 @@ class Fatbin(NamedTuple):
 
 def read_fatbin(data: Buffer, offset: int, end: int, relocatable: bool = False) -> Fatbin:
     """The fatbin at `offset`, which must lie before `end`."""
+    passed(data, offset)
     where = f"the fatbin at {offset:#x}"
     magic, header_size, entries_size = unpack(_CONTAINER, data, offset, where)
     at, stop = offset + header_size, offset + header_size + entries_size
@@ -201,7 +202,7 @@ def _fatbins_of(data: Buffer, sections: Iterable[tuple[str, int, int]]) -> Itera
 def _fatbins_among_data(data: Buffer, start: int, end: int) -> Iterator[Fatbin]:
     """Some libraries embed fatbins as plain arrays. There, the magic alone may be chance."""
     false_starts = 0
-    while (found := data.find(MAGIC, start, end)) >= 0:
+    while (found := search(data, MAGIC, start, end)) >= 0:
         try:
             fatbin = read_fatbin(data, found, end)
         except FormatError:

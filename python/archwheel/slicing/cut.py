@@ -14,7 +14,7 @@ from archwheel.errors import GapError
 from archwheel.formats.manifest import Manifest
 from archwheel.slicing import proof, table
 from archwheel.slicing.library import movable_fatbins, rewritten
-from archwheel.slicing.mapped import mapped_copy, release
+from archwheel.slicing.mapped import mapped_copy
 from archwheel.slicing.survey import Survey
 from archwheel.verify.keep import is_nvidias, kept_entries
 from archwheel.verify.kernels import FatbinFindings, Question, judge_fatbin
@@ -26,8 +26,8 @@ _UNREADABLE = "fatbins with an image that cannot be read stay whole"
 _OPAQUE = "images that are neither cubins nor PTX (LTO-IR) stay"
 _WITNESS = "fatbins keep a further image, without which `verify` would miss a dead kernel"
 _NOT_SMALLER = "its layout keeps zeros in place of images, which shrinks only the download"
-# More than rounding to whole pages leaves.
-_MOST_PADDING = 200_000
+# What rounding to whole pages may leave: 64 KiB in each of two sections.
+_MOST_PADDING = 128 << 10
 
 
 @dataclass
@@ -45,7 +45,6 @@ class LibraryCutter:
         self._fatbins = find_fatbins(elf)
         self._is_nvidias = any(is_nvidias(distribution, name or "") for name in (path, elf.soname))
         self._movable = {} if self._is_nvidias else movable_fatbins(elf, self._fatbins)
-        release(data)
 
     @contextmanager
     def cut(
@@ -76,7 +75,7 @@ class LibraryCutter:
                 pieces = rewritten(self._data, self._fatbins, kept)
                 result.data = stack.enter_context(mapped_copy(pieces, self._scratch))
                 self._prove(result.data, arch, may_empty=manifest is not None)
-                if self._zeros_left(kept, result.data) > _MOST_PADDING:
+                if self._left_zeros(kept, result.data):
                     result.notes.append(_NOT_SMALLER)
             yield result
 
@@ -103,10 +102,11 @@ class LibraryCutter:
                 return entries
         return fatbin.entries
 
-    def _zeros_left(self, kept: Mapping[Fatbin, Sequence[Entry]], result: mmap.mmap) -> int:
+    def _left_zeros(self, kept: Mapping[Fatbin, Sequence[Entry]], result: mmap.mmap) -> bool:
+        """Whether the file lost less than half of what its fatbins did."""
         before = sum(fatbin.size for fatbin in kept)
         after = sum(len(entry.extent) for entries in kept.values() for entry in entries)
-        return before - after - (len(self._data) - len(result))
+        return before - after > 2 * (len(self._data) - len(result)) + _MOST_PADDING
 
     def _prove(self, result: mmap.mmap, arch: ArchList, *, may_empty: bool) -> None:
         for difference in proof.differences(self._data, result, arch.targets, may_empty=may_empty):

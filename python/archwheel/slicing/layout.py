@@ -19,6 +19,7 @@ Piece = bytes | range
 _PAGE_BYTES = {formats.EM_X86_64: 4 << 10, formats.EM_AARCH64: 64 << 10}
 # patchelf adds rows, and sees what they would overwrite only if the sections are in file order.
 _SPARE_ROWS = 4
+_ADDRESS_SPACE = 1 << 63
 # Only the dynamic section and the segment table lead to these.
 _MOVABLE_TYPES = formats.TABLE_TYPES | {formats.SHT_NOTE}
 
@@ -49,10 +50,12 @@ def overwrite(offset: int, *pieces: Piece) -> Edit:
 
 def shorten_sections(elf: Elf, sizes: Mapping[int, int]) -> Layout:
     """`sizes` has the new size by section index. The caller fills each up to that size."""
-    for each in elf.segments:
-        fits = each.file_size <= each.memory_size and each.address + each.memory_size < 1 << 63
-        if each.type == PT_LOAD and not (fits and each.offset + each.file_size <= len(elf.data)):
-            raise FormatError("its segment table is corrupt")
+    loaded = [each for each in elf.segments if each.type == PT_LOAD]
+    extents = filter(None, [*map(extent_of, loaded), *map(extent_of, elf.sections)])
+    if any(each.stop > len(elf.data) for each in extents) or not all(
+        each.file_size <= each.memory_size < _ADDRESS_SPACE - each.address for each in loaded
+    ):
+        raise FormatError("its table of segments or of sections is corrupt")
     return _Shortener(elf, sizes).run()
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from archwheel.binary.buffer import MappedFile, passed
+
 _PIECE_BYTES = 4 << 20
 
 
@@ -15,16 +17,11 @@ def mapped_copy(pieces: Iterable[bytes], folder: Path | None) -> Iterator[mmap.m
     with tempfile.TemporaryFile(dir=folder) as file:
         file.writelines(pieces)
         file.flush()
-        with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        with MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             yield data
-
-
-def release(data: mmap.mmap) -> None:
-    """Pages that were read count as this process's memory until they are given back."""
-    data.madvise(mmap.MADV_DONTNEED)
 
 
 def pieces_of(data: mmap.mmap, extent: range) -> Iterator[bytes]:
     for start in extent[::_PIECE_BYTES]:
+        passed(data, start)
         yield data[start : min(start + _PIECE_BYTES, extent.stop)]
-        release(data)

@@ -18,7 +18,7 @@ from archwheel.binary.fatbin import (
     find_fatbins,
     read_fatbin,
 )
-from archwheel.slicing.mapped import pieces_of, release
+from archwheel.slicing.mapped import pieces_of
 from archwheel.verify.keep import loaded_images
 
 _POINTER_BYTES = 8
@@ -108,8 +108,6 @@ class _Comparison:
         for entry, new_entry in zip_longest(remaining, new.entries):
             if not (entry and new_entry and self._same(entry.extent, new_entry.extent)):
                 yield f"an image of {where} has other bytes"
-        release(self._before)
-        release(self._after)
 
     def _same_section(self, old: Section, new: Section) -> bool:
         if _access(self._old, old) != _access(self._new, new):

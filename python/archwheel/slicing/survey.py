@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from archwheel.arch.image import Image, choose_image
 from archwheel.arch.parse import ArchList
 from archwheel.arch.sm import Sm
+from archwheel.binary.buffer import passed
 from archwheel.binary.elf import Elf
 from archwheel.binary.fatbin import Fatbin
 from archwheel.binary.host import host_needs, unbound_imports
-from archwheel.slicing.mapped import release
 from archwheel.verify.drivers import driver_for_cuda, lowest_driver
 from archwheel.verify.kernels import FatbinFindings, Question, judge_fatbin
 
@@ -50,8 +50,8 @@ class Survey:
 
     def judge(self, data: mmap.mmap, fatbin: Fatbin, arch: ArchList) -> FatbinFindings:
         """Judges one of the library's fatbins, and adds it to the survey."""
+        passed(data, fatbin.offset)
         findings = judge_fatbin(data, fatbin, Question(arch.targets))
-        release(data)
         self.images.update(entry.image for entry in fatbin.entries)
         self.toolkit = max(filter(None, [self.toolkit, findings.toolkit]), default=None)
         self.kernel_count += len(findings.kernels)
