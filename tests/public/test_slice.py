@@ -11,7 +11,9 @@ from archwheel.verify import verify_paths
 
 def statuses(wheel, targets):
     report = verify_paths([wheel], targets)
-    return {(row.library, row.name): row.status for row in [*report.ops, *report.libraries]}
+    rows = {(row.library, row.name): row.status for row in [*report.ops, *report.libraries]}
+    assert rows
+    return rows, report.verdicts
 
 
 def unpacked_size(wheel):
@@ -22,7 +24,7 @@ def unpacked_size(wheel):
 def checked_slice(wheel, arch, folder):
     (result,) = slice_wheel(wheel, parse_arch_list(arch), folder)
     targets = result.manifest.targets
-    assert statuses(result.path, targets) == statuses(wheel, targets) != {}
+    assert statuses(result.path, targets) == statuses(wheel, targets)
     assert unpacked_size(result.path) < unpacked_size(wheel)
     return result
 

@@ -16,6 +16,7 @@ from archwheel.verify import verify_paths
 from archwheel.verify.keep import is_nvidias, saved_bytes
 from tests.binary.samples import patched
 from tests.slicing.samples import (
+    ARM,
     EVERY_GPU,
     LIBRARY,
     PATCHELF,
@@ -59,6 +60,11 @@ def test_a_slice_has_what_its_gpus_load(maker, wheel, arch, version, images):
     assert result.manifest.version == f"1.0+{version}"
     targets = result.manifest.targets
     assert statuses(result.path, targets) == statuses(wheel, targets) != {}
+
+
+def test_a_jetson_keeps_the_server_cubin_that_it_may_run(maker, tmp_path):
+    library, _ = sliced_library(maker.library(Layout(tools=ARM)), tmp_path, "8.7")
+    assert sorted(maker.loaded(library, ARM)[0]) == ["compute_80", "sm_86"]
 
 
 def test_ptx_is_promised_only_if_all_of_the_code_has_it(wheel):

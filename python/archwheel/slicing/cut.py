@@ -24,7 +24,7 @@ _NVIDIAS = "it is NVIDIA's, whose licence forbids modifying it, so it is left un
 _EMBEDDED = "fatbins that its own code loads as data stay whole"
 _UNREADABLE = "fatbins with an image that cannot be read stay whole"
 _OPAQUE = "images that are neither cubins nor PTX (LTO-IR) stay"
-_WITNESS = "fatbins keep a further image, without which `verify` would miss a dead kernel"
+_WITNESS = "fatbins keep a further image, without which `verify` would misjudge a kernel"
 _NOT_SMALLER = "its layout keeps zeros in place of images, which shrinks only the download"
 # What rounding to whole pages may leave: 64 KiB in each of two sections.
 _MOST_PADDING = 128 << 10
@@ -52,6 +52,7 @@ class LibraryCutter:
     ) -> Iterator[Cut]:
         """`manifest` is the slice's, if this is a table project's library. `advance` gets to 1."""
         result = Cut(Survey.of_host(self._elf))
+        question = result.survey.question(arch)
         kept: dict[Fatbin, Sequence[Entry]] = {}
         stays: Counter[str] = Counter()
         total = sum(fatbin.size for fatbin in self._fatbins)
@@ -63,7 +64,7 @@ class LibraryCutter:
                 stays[_UNREADABLE] += 1
             else:
                 wanted = _wanted(fatbin, arch, manifest)
-                kept[fatbin] = self._with_witness(fatbin, wanted, findings, arch, manifest)
+                kept[fatbin] = self._with_witness(fatbin, wanted, findings, question, manifest)
                 stays[_WITNESS] += kept[fatbin] != wanted
                 stays[_OPAQUE] += sum(entry.opaque for entry in wanted)
             advance(fatbin.size / total)
@@ -84,10 +85,10 @@ class LibraryCutter:
         fatbin: Fatbin,
         wanted: tuple[Entry, ...],
         findings: FatbinFindings,
-        arch: ArchList,
+        question: Question,
         manifest: Manifest | None,
     ) -> tuple[Entry, ...]:
-        """The fewest images with which every kernel has the status that it had.
+        """The fewest images with which the verifier says of every kernel what it said before.
 
         The verifier knows some dead kernels only by their code for another GPU. An op's status
         follows from its kernels' and from the host code, which stays the same.
@@ -95,9 +96,7 @@ class LibraryCutter:
         dropped = sorted(set(fatbin.entries) - set(wanted), key=lambda e: (len(e.extent), e))
         for witness in [None, *dropped] if dropped else []:
             entries = tuple(each for each in fatbin.entries if each in wanted or each == witness)
-            left = judge_fatbin(
-                self._data, fatbin._replace(entries=entries), Question(arch.targets)
-            )
+            left = judge_fatbin(self._data, fatbin._replace(entries=entries), question)
             if _outcome(left, manifest) == _outcome(findings, manifest):
                 return entries
         return fatbin.entries
@@ -127,9 +126,7 @@ def _wanted(fatbin: Fatbin, arch: ArchList, manifest: Manifest | None) -> tuple[
 
 
 def _outcome(findings: FatbinFindings, manifest: Manifest | None) -> object:
-    listed = findings.kernels.keys() if manifest is None else table.kernels_of(manifest)
-    return {
-        name: [judgement.status for judgement in row]
-        for name, row in findings.kernels.items()
-        if name in listed
-    }
+    statuses = {name: [each.status for each in row] for name, row in findings.kernels.items()}
+    if manifest is None:
+        return statuses, {sm: set(kernels) for sm, kernels in findings.suspects.items()}
+    return {name: statuses.get(name) for name in table.kernels_of(manifest)}

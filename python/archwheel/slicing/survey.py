@@ -6,14 +6,15 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from archwheel.arch.image import Image, choose_image
+from archwheel.arch.image import Image
 from archwheel.arch.parse import ArchList
 from archwheel.arch.sm import Sm
 from archwheel.binary.buffer import passed
-from archwheel.binary.elf import Elf
+from archwheel.binary.elf import EM_AARCH64, Elf
 from archwheel.binary.fatbin import Fatbin
 from archwheel.binary.host import host_needs, unbound_imports
 from archwheel.verify.drivers import driver_for_cuda, lowest_driver
+from archwheel.verify.keep import wanted_images
 from archwheel.verify.kernels import FatbinFindings, Question, judge_fatbin
 
 _TORCH_LIBRARY = re.compile(r"lib(torch|c10)\w*\.so")
@@ -27,6 +28,7 @@ class Survey:
     classic_abi: bool
     # Of the CUDA runtime that it links to, if that is a library of its own.
     cuda_major: int | None
+    on_arm: bool
     toolkit: tuple[int, int] | None = None
     min_driver: int = 0
     images: set[Image] = field(default_factory=set)
@@ -45,13 +47,17 @@ class Survey:
             links_torch=classic_abi or any(map(_TORCH_LIBRARY.match, elf.needed)),
             classic_abi=classic_abi,
             cuda_major=cuda_major,
+            on_arm=elf.machine == EM_AARCH64,
             min_driver=driver_for_cuda(cuda_major or 0),
         )
+
+    def question(self, arch: ArchList) -> Question:
+        return Question(arch.targets, on_arm=self.on_arm)
 
     def judge(self, data: mmap.mmap, fatbin: Fatbin, arch: ArchList) -> FatbinFindings:
         """Judges one of the library's fatbins, and adds it to the survey."""
         passed(data, fatbin.offset)
-        findings = judge_fatbin(data, fatbin, Question(arch.targets))
+        findings = judge_fatbin(data, fatbin, self.question(arch))
         self.images.update(entry.image for entry in fatbin.entries)
         self.toolkit = max(filter(None, [self.toolkit, findings.toolkit]), default=None)
         self.kernel_count += len(findings.kernels)
@@ -67,7 +73,7 @@ class Survey:
         self, fatbin: Fatbin, findings: FatbinFindings, served: Sequence[Sm], arch: ArchList
     ) -> None:
         entries = {entry.image: entry for entry in fatbin.entries if not entry.opaque}
-        for image in filter(None, (choose_image(entries, sm) for sm in served)):
+        for image in wanted_images(entries, served):
             self.min_driver = max(self.min_driver, lowest_driver(entries[image], findings.toolkit))
         for asked in arch.ptx:
             if not any(
