@@ -1,5 +1,6 @@
 """NVIDIA's cuobjdump, as the second opinion on what a library holds."""
 
+import os
 import re
 import subprocess
 from collections import Counter
@@ -10,10 +11,15 @@ from archwheel.binary.elf import Elf
 from archwheel.binary.fatbin import find_fatbins
 
 
+def _program(name):
+    files = distribution(f"nvidia-cuda-{name}").files
+    return next(file.locate() for file in files if file.name == name)
+
+
 def cuobjdump(*arguments):
-    files = distribution("nvidia-cuda-cuobjdump").files
-    program = next(file.locate() for file in files if file.name == "cuobjdump")
-    return subprocess.run([program, *arguments], capture_output=True, text=True, check=True).stdout
+    command = [_program("cuobjdump"), *arguments]
+    settings = os.environ | {"NVDISASM_PATH": str(_program("nvdisasm").parent)}
+    return subprocess.run(command, env=settings, capture_output=True, text=True, check=True).stdout
 
 
 def kernels_by_cuobjdump(library):

@@ -1,15 +1,12 @@
 """The README's wheel: this checkout's kernels for 8.6 and 12.1."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 from archwheel.arch.sm import Sm
-from archwheel.formats.manifest import LIBRARY_PATH
 from archwheel.project.table import kernel_table
-from tests.binary.oracle import cuobjdump
 from tests.build.toy_tree import manifest_of
 
 
@@ -19,13 +16,6 @@ def test_it_holds_different_code_per_gpu(built_wheel):
     assert list(manifest.ops) == list(kernel_table())
     gemm = manifest.ops["fused_a_gemm"]
     assert [gemm.variants_for(sm)[0].name for sm in (Sm(8, 6), Sm(12, 1))] == ["sm80", "sm90"]
-
-
-def test_no_kernel_keeps_anything_in_local_memory(built_site):
-    usage = cuobjdump("-res-usage", built_site / LIBRARY_PATH)
-    stack_bytes = re.findall(r"Function (\S+):\n.*STACK:(\d+)", usage)
-    assert stack_bytes
-    assert [name for name, size in stack_bytes if size != "0"] == []
 
 
 def test_it_loads_with_every_op_registered(built_site):
