@@ -1,4 +1,4 @@
 rules:
-  # actionlint does not know the `$/` spelling that this rule asks for.
+  # `./` is the same in our own workflows, and lets actionlint check the inputs.
   self-repository:
     disable: true

@@ -8,12 +8,21 @@ from archwheel.build.fetch import from_conda_forge
 from archwheel.errors import ToolchainError
 from sessions import ROOT, group, install, run_python
 
-_ACTIONLINT = "actionlint=1.7.12"
+_LINTERS = {"actionlint": "1.7.12", "shellcheck": "0.11.0"}
 
 
 def _run_step(session: nox.Session, step: str, *arguments: str) -> None:
     with session.chdir(session.invoked_from):
-        run_python(session, str(ROOT / ".ci/pipeline.py"), step, *arguments)
+        run_python(session, str(ROOT / ".ci/pipeline"), step, *arguments)
+
+
+def _linter(session: nox.Session, name: str) -> str:
+    pins, advice = [f"{name}={_LINTERS[name]}"], f"put {name} on PATH"
+    try:
+        return shutil.which(name) or str(from_conda_forge(name, pins, advice) / "bin" / name)
+    except ToolchainError as error:
+        session.warn(str(error))
+        raise SystemExit(error.exit_code) from None
 
 
 @nox.session(default=False)
@@ -48,16 +57,19 @@ def publish(session: nox.Session) -> None:
 def workflows(session: nox.Session) -> None:
     """Check .github/ with actionlint and zizmor, and the configuration with cibuildwheel."""
     install(session, *group("pipeline"))
-    try:
-        advice = "put actionlint on PATH"
-        actionlint = shutil.which("actionlint") or (
-            from_conda_forge("actionlint", [_ACTIONLINT], advice) / "bin/actionlint"
-        )
-    except ToolchainError as error:
-        session.warn(str(error))
-        raise SystemExit(error.exit_code) from None
-    session.run(str(actionlint), external=True)
+    actionlint, shellcheck = (_linter(session, name) for name in _LINTERS)
+    session.run(actionlint, f"-shellcheck={shellcheck}", external=True)
     session.run("zizmor", "--offline", "--persona=pedantic", ".github")
-    session.run("shellcheck", ".ci/run")
+    scripts = sorted(str(path) for path in (ROOT / ".ci").iterdir() if path.is_file())
+    session.run(shellcheck, *scripts, external=True)
     for cpu in ("x86_64", "aarch64"):
         _run_step(session, "wheels", "--platform", cpu, "--dry-run")
+
+
+@nox.session(default=False)
+@nox.parametrize("extent", [nox.param(name, id=name) for name in ("quick", "whole")])
+def rehearsal(session: nox.Session, extent: str) -> None:
+    """Execute the workflows against a local git remote. `whole` has the jobs that compile."""
+    install(session, *group("runtime"), "pytest>=9", "pytest-xdist", "pyyaml")
+    selection = ["--numprocesses=2", f"tests/pipeline/rehearse_{extent}.py"]
+    run_python(session, "-m", "pytest", *selection, *session.posargs)

@@ -37,9 +37,21 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/nox
-      - name: Install the cross compiler
-        run: sudo apt-get update -qq && sudo apt-get install -qq g++-aarch64-linux-gnu clang
+      - run: .ci/system-packages
       - run: nox -s tests
+
+  installers:
+    name: Installers and workflows
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/nox
+      - run: nox -s installers old_triton "rehearsal(quick)"
 
   build:
     name: Verified build
@@ -58,3 +70,5 @@ jobs:
         uses: ./.github/actions/verify
         with:
           arch: 8.6;12.1
+      - run: .ci/system-packages
+      - run: nox -s build -- --arch 12.1 --platform aarch64

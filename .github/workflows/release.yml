@@ -9,9 +9,9 @@ on:
 
 permissions: {}
 
-# Two releases must not add to the index at once.
+# By ref: a group keeps only one waiting run, and would drop the release of another tag.
 concurrency:
-  group: release
+  group: release-${{ github.ref }}
   cancel-in-progress: false
 
 jobs:
@@ -44,6 +44,7 @@ jobs:
     name: Wheels (${{ matrix.stack }}, ${{ matrix.cpu }})
     needs: plan
     strategy:
+      fail-fast: false
       matrix:
         include: ${{ fromJSON(needs.plan.outputs.matrix) }}
     runs-on: ${{ matrix.runner }}
@@ -65,8 +66,6 @@ jobs:
         env:
           STACK: ${{ matrix.stack }}
           CPU: ${{ matrix.cpu }}
-      - name: Take the cache back from the container's root
-        run: sudo chown -R "$USER" ~/.cache/archwheel/sccache
       - uses: actions/upload-artifact@043fb46d1a93c77aae656e7c1c64a875d1fc6a0a # v7.0.1
         with:
           name: wheels-${{ matrix.stack }}-${{ matrix.cpu }}
@@ -122,10 +121,12 @@ jobs:
     name: Attest provenance
     needs: [checks, verify, gpu]
     # The GPU suite may be skipped for want of a runner. Nothing may have failed.
+    # Few plans let a private repository attest; ATTEST says that this one can.
     if: >-
       !cancelled() && github.ref_type == 'tag'
       && needs.checks.result == 'success' && needs.verify.result == 'success'
       && (needs.gpu.result == 'success' || needs.gpu.result == 'skipped')
+      && (!github.event.repository.private || vars.ATTEST == 'true')
     runs-on: ubuntu-24.04
     timeout-minutes: 10
     permissions:
@@ -142,9 +143,12 @@ jobs:
 
   publish:
     name: Publish the index
-    needs: attest
-    # Without this, a skipped GPU suite would skip this job too.
-    if: "!cancelled() && needs.attest.result == 'success'"
+    needs: [checks, verify, gpu, attest]
+    if: >-
+      !cancelled() && github.ref_type == 'tag'
+      && needs.checks.result == 'success' && needs.verify.result == 'success'
+      && (needs.gpu.result == 'success' || needs.gpu.result == 'skipped')
+      && (needs.attest.result == 'success' || needs.attest.result == 'skipped')
     runs-on: ubuntu-24.04
     timeout-minutes: 20
     environment: release
@@ -154,18 +158,11 @@ jobs:
     steps:
       - uses: actions/checkout@de0fac2e4500dabe0009e67214ff5f5447ce83dd # v6.0.2
         with:
-          fetch-depth: 0 # brings the pages branch, which holds the earlier releases
           persist-credentials: false
-      - uses: ./.github/actions/nox
       - uses: actions/download-artifact@3e5f45b2cfb9172054b4087a40e8e0b5a5461e7c # v8.0.1
         with:
           name: release
           path: dist/release
-      - run: nox -s publish
-      - name: Push the index
-        run: |
-          gh auth setup-git
-          git push origin gh-pages
-          gh api --method POST "repos/$GITHUB_REPOSITORY/pages/builds"
-        env:
-          GH_TOKEN: ${{ github.token }}
+      - uses: ./.github/actions/publish
+        with:
+          folder: dist/release

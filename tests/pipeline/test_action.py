@@ -24,12 +24,13 @@ def run_action(toolkit, made_once, require_tool, tmp_path):
     def run(**given):
         inputs = {name: each.get("default", "") for name, each in action["inputs"].items()} | given
         environment = {
-            name: inputs[re.fullmatch(r"\$\{\{ inputs\.(\w+) }}", value)[1]]
+            name: inputs[re.fullmatch(r"\$\{\{ inputs\.(\S+) }}", value)[1]]
             for name, value in action["runs"]["steps"][-1]["env"].items()
+            if name.startswith("INPUT_")
         }
         environment["GITHUB_STEP_SUMMARY"] = str(tmp_path / "summary.md")
         environment["PYTHONPATH"] = str(ACTION.parents[2] / "python")
-        command = [sys.executable, ACTION / "run.py"]
+        command = [sys.executable, ACTION.parents[2] / ".ci/pipeline", "action", "verify"]
         return subprocess.run(
             command, cwd=tmp_path, env=os.environ | environment, capture_output=True, text=True
         )
@@ -49,6 +50,7 @@ def test_it_passes_and_fails_by_the_arch_list(run_action, tmp_path):
 def test_its_options_reach_the_verifier(run_action):
     assert run_action(wheels="dist/*.so", arch="12.1", ignore="other\n*.so").returncode == 0
     assert run_action(wheels="dist/*.so", arch="8.0", driver="525").returncode == 1
+    assert "sometimes" in run_action(wheels="dist", arch="8.0", **{"fail-on": "sometimes"}).stderr
     assert (
         "absent.json" in run_action(wheels="dist/*.so", arch="8.0", baseline="absent.json").stderr
     )

@@ -3,8 +3,10 @@ description: Fails unless every op in your CUDA wheels has real code for the GPU
 
 inputs:
   arch:
-    description: The GPUs that the wheels must serve, such as "8.6;9.0;12.1".
-    required: true
+    description: >-
+      The GPUs that the wheels must serve, such as "8.6;9.0;12.1". Required unless
+      archwheel built or sliced them, since those name their own.
+    default: ""
   wheels:
     description: Wheels, libraries or folders. One path or glob a line.
     default: dist/*.whl
@@ -17,6 +19,9 @@ inputs:
   driver:
     description: The oldest NVIDIA driver to serve, such as 570.
     default: ""
+  fail-on:
+    description: The mildest verdict that fails, broken, gap or doubt. The default is gap.
+    default: ""
 
 runs:
   using: composite
@@ -26,20 +31,14 @@ runs:
       with:
         python-version: "3.12"
         update-environment: false
-    - name: Install the verifier
-      run: |
-        "$PYTHON" -m venv "$RUNNER_TEMP/archwheel"
-        "$RUNNER_TEMP/archwheel/bin/python" -m pip install --quiet \
-          --config-settings=arch=none "$GITHUB_ACTION_PATH/../../.."
+    - name: Verify
+      run: bash "$GITHUB_ACTION_PATH/../../../.ci/action" verify
       shell: bash
       env:
         PYTHON: ${{ steps.python.outputs.python-path }}
-    - name: Verify
-      run: '"$RUNNER_TEMP/archwheel/bin/python" -I "$GITHUB_ACTION_PATH/run.py"'
-      shell: bash
-      env:
         INPUT_ARCH: ${{ inputs.arch }}
         INPUT_WHEELS: ${{ inputs.wheels }}
         INPUT_IGNORE: ${{ inputs.ignore }}
         INPUT_BASELINE: ${{ inputs.baseline }}
         INPUT_DRIVER: ${{ inputs.driver }}
+        INPUT_FAIL_ON: ${{ inputs.fail-on }}

@@ -1,0 +1,1 @@
+"""The steps of the workflows. docs/pipeline.md explains them."""
