@@ -1,4 +1,4 @@
-"""Makes `from_pretrained` load gpt-oss MXFP4 checkpoints onto archwheel's attention and MoE."""
+"""Makes `from_pretrained` load gpt-oss MXFP4 checkpoints onto archwheel's ops."""
 
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any

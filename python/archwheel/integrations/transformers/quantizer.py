@@ -13,6 +13,7 @@ from archwheel.integrations import FLOAT16_WARNING
 
 from .attention import NAME
 from .experts import MoeBlock, PackedExperts
+from .linear import use_fused_a
 
 _USE_STOCK = "call archwheel.integrations.transformers.disable() to load it without archwheel"
 
@@ -61,6 +62,7 @@ class ArchwheelQuantizer(HfQuantizer):
             if isinstance(module, GptOssMLP):
                 with torch.device("meta"):
                     model.set_submodule(name, MoeBlock(model.config))
+        use_fused_a(model)
 
     def _process_model_after_weight_loading(self, model: Any, **_: Any) -> None:
         # One layer at a time, so that only one is ever held twice.
