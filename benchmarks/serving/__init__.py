@@ -1,0 +1,1 @@
+"""`vllm serve` with the plugin beside stock, end to end."""

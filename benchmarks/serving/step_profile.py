@@ -1,0 +1,64 @@
+"""Where a decode step's time goes on the GPU, from vLLM's own torch profiler."""
+
+import gzip
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from benchmarks.serving.client import post, seconds_to_complete
+from benchmarks.serving.server import UNPROFILED_STEPS, Server, ServerError
+from benchmarks.serving.workload import Workload
+
+IDLE = "idle"
+OTHER = "norms, RoPE, sampling and the rest"
+# A kernel belongs to the first part that matches its name.
+PARTS = {
+    "cache write": r"write_kernel|reshape_and_cache",
+    "attention": r"sink_attention|flash|fmha|attention|attn",
+    "experts, with routing": r"moe|matmul_ogs|^_matmul|humming|marlin|topk|routing|swiglu|bitmatrix"
+    r"|ragged|expert|^_reduce",
+    "projections, router and head": r"fused_a_gemm|nvjet|gemm|gemv|cublas|splitk",
+}
+_GPU_WORK = ("kernel", "gpu_memcpy", "gpu_memset")
+
+
+def kernel_microseconds(server: Server, workload: Workload) -> dict[str, float]:
+    """For each kernel and for IDLE, the mean of a step."""
+    prompts, steps = workload.prompts(workload.batches[0]), workload.inspected_steps
+    post(server, "/start_profile")
+    seconds_to_complete(server, prompts, UNPROFILED_STEPS + steps)
+    post(server, "/stop_profile")
+    trace = next(server.traces.glob("*.json.gz"), None)
+    if trace is None:
+        raise ServerError("its profiler wrote no trace")
+    totals = split_time(json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"])
+    return {name: total / steps for name, total in totals.most_common()}
+
+
+def split_time(events: Iterable[Mapping[str, Any]]) -> Counter[str]:
+    """Sums to the whole span: time in which kernels overlap goes to the one that began first."""
+    work = sorted((e["ts"], e["dur"], e["name"]) for e in events if e.get("cat") in _GPU_WORK)
+    totals: Counter[str] = Counter()
+    busy_until = work[0][0] if work else 0
+    for start, duration, name in work:
+        totals[IDLE] += max(0, start - busy_until)
+        totals[name] += max(0, start + duration - max(start, busy_until))
+        busy_until = max(busy_until, start + duration)
+    return totals
+
+
+def by_part(kernels: Mapping[str, float]) -> dict[str, float]:
+    parts = dict.fromkeys([*PARTS, OTHER, IDLE], 0.0)
+    for name, microseconds in kernels.items():
+        parts[_part(name)] += microseconds
+    return parts
+
+
+def _part(kernel: str) -> str:
+    if kernel == IDLE:
+        return IDLE
+    if kernel.startswith("triton_"):  # Inductor's, which it names after the ops around them too
+        return OTHER
+    return next((part for part, words in PARTS.items() if re.search(words, kernel, re.I)), OTHER)

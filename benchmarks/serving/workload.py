@@ -1,0 +1,81 @@
+"""What every side is asked. All of it is seeded."""
+
+import math
+import random
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from benchmarks.gpt_oss_checkpoint import TINY, Dimensions
+
+
+class Batch(NamedTuple):
+    requests: int
+    prompt_tokens: int
+
+    def __str__(self) -> str:
+        return f"{self.requests} x {self.prompt_tokens:,}"
+
+
+class Arrival(NamedTuple):
+    second: float
+    prompt: list[int]
+    new_tokens: int
+
+
+@dataclass(frozen=True)
+class Workload:
+    size: Dimensions
+    batches: tuple[Batch, ...]
+    new_tokens: int
+    # For the comparison of logits and for the profile, on the first batch's prompts.
+    inspected_steps: int
+    stream_requests: int
+    stream_requests_per_s: float
+    stream_prompt_tokens: tuple[int, int]
+    stream_new_tokens: tuple[int, int]
+    # What it takes for the servers to share one card. All else is vLLM's default.
+    options: tuple[str, ...]
+
+    def prompts(self, batch: Batch) -> list[list[int]]:
+        draw = random.Random(str(batch))
+        return [self._tokens(draw, batch.prompt_tokens) for _ in range(batch.requests)]
+
+    def stream(self) -> list[Arrival]:
+        """Poisson arrivals, with log-uniform lengths."""
+        draw, second, arrivals = random.Random(0), 0.0, []
+        for _ in range(self.stream_requests):
+            prompt = self._tokens(draw, _log_uniform(draw, *self.stream_prompt_tokens))
+            arrivals.append(Arrival(second, prompt, _log_uniform(draw, *self.stream_new_tokens)))
+            second += draw.expovariate(self.stream_requests_per_s)
+        return arrivals
+
+    def _tokens(self, draw: random.Random, count: int) -> list[int]:
+        return draw.choices(range(1, self.size.vocab_size), k=count)
+
+
+def _log_uniform(draw: random.Random, least: int, most: int) -> int:
+    return round(math.exp(draw.uniform(math.log(least), math.log(most))))
+
+
+FULL = Workload(
+    size=Dimensions(),
+    batches=(Batch(1, 1024), Batch(1, 16384), Batch(8, 1024), Batch(64, 1024)),
+    new_tokens=256,
+    inspected_steps=64,
+    stream_requests=100,
+    stream_requests_per_s=16,
+    stream_prompt_tokens=(64, 8192),
+    stream_new_tokens=(16, 256),
+    options=("--kv-cache-memory-bytes=4G", "--max-num-seqs=128"),
+)
+TOY = Workload(
+    size=TINY,
+    batches=(Batch(1, 12), Batch(2, 8)),
+    new_tokens=4,
+    inspected_steps=8,
+    stream_requests=3,
+    stream_requests_per_s=4,
+    stream_prompt_tokens=(2, 16),
+    stream_new_tokens=(2, 4),
+    options=("--kv-cache-memory-bytes=32M", "--max-num-seqs=4", "--max-model-len=128"),
+)

@@ -1,0 +1,57 @@
+"""The serving benchmark on a toy model, with the plugin standing in for stock."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.serving.client import logit_distance
+from benchmarks.serving.step_profile import IDLE, OTHER, by_part, split_time
+from tests.integrations.vllm.engine import ROOT
+
+
+def test_it_measures_the_sides_that_start_and_reports_the_one_that_does_not(tmp_path):
+    results = tmp_path / "results.json"
+    options = ["--enforce-eager", '--compilation-config={"custom_ops":["none"]}', "--block-size=16"]
+    command = ["-m", "benchmarks.serving", "--tiny", "--repeats=1", f"--json={results}"]
+    run = subprocess.run(
+        [sys.executable, *command, "--", "--max-num-batched-tokens=32", *options],
+        cwd=ROOT,
+        env=os.environ | {"STAND_IN_FOR_STOCK": "1"},
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    print(run.stderr)
+    assert run.returncode == 1
+    assert "stock, humming failed" in run.stderr and "(--moe-backend)" in run.stderr
+    rows = json.loads(results.read_text())["rows"]
+    assert all(row.keys() == {"archwheel", "stock"} for row in rows.values())
+    assert rows["Distance from stock's logits"]["archwheel"] == 0
+    assert rows["Prefill, 2 x 8, tokens/s"]["archwheel"] > 0
+    assert rows["Time between tokens, 99th percentile, ms"]["stock"] > 0
+    assert "A step's attention, µs" in rows
+
+
+def test_the_distance_is_relative_to_stock():
+    assert logit_distance([[3, 5], [0, 9], [6, 8]], [[3, 4], [3, 4], [6, 8]]) == pytest.approx(0.2)
+
+
+def test_a_steps_parts_sum_to_its_span_though_kernels_overlap():
+    work = [
+        ("archwheel::sink_attention::sm90a::decode_kernel", 0, 10),
+        ("archwheel::mxfp4_moe::sorted::gemm_kernel", 6, 14),
+        ("Memset", 8, 1),
+        ("archwheel::fused_a_gemm::sm90::ring_kernel", 25, 7),
+        ("triton_red_fused_moe_forward_rms_norm", 32, 2),
+    ]
+    events = [{"cat": "kernel", "name": name, "ts": ts, "dur": dur} for name, ts, dur in work]
+    assert by_part(split_time([*events, {"cat": "cpu_op", "name": "aten::mm"}])) == {
+        "cache write": 0,
+        "attention": 10,
+        "experts, with routing": 10,
+        "projections, router and head": 7,
+        OTHER: 2,
+        IDLE: 5,
+    }
