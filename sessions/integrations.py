@@ -1,6 +1,6 @@
 import nox
 
-from archwheel.integrations.vllm import TESTED_RELEASE
+from archwheel.integrations.vllm import TESTED_RELEASES
 from sessions import PINNED_TORCH, ROOT, install, run_python
 
 # The suite has the oldest. From 5.18 to 5.23, `generate` takes every mask for a tensor.
@@ -17,9 +17,10 @@ def transformers(session: nox.Session) -> None:
 
 
 @nox.session
-def vllm(session: nox.Session) -> None:
+@nox.parametrize("release", TESTED_RELEASES, ids=TESTED_RELEASES)
+def vllm(session: nox.Session, release: str) -> None:
     """Test the plugin and a live engine of the real vLLM, on the CPU. Arguments go to pytest."""
-    install(session, f"vllm=={TESTED_RELEASE}.*", "accelerate", "pytest>=9")
+    install(session, f"vllm=={release}.*", "accelerate", "pytest>=9")
     # Installed, because vLLM finds the plugin by its entry point.
     install(session, "--no-deps", "--config-settings=arch=none", str(ROOT))
     # Each of the engine's processes would otherwise compile vLLM's thousands of modules again.

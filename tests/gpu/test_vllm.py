@@ -9,7 +9,11 @@ if find_spec("vllm") is None:
 
 from benchmarks.gpt_oss_checkpoint import write_checkpoint
 from tests.integrations.gpt_oss import NO_ROUTING, assert_within_rounding
-from tests.integrations.vllm.engine import engine_and_expected_logits
+from tests.integrations.vllm.engine import (
+    N_GRAM_DRAFTS,
+    accepted_drafts,
+    engine_and_expected_logits,
+)
 
 SIZES = {
     "prefill_cudagraph_capture_token_sizes": [16, 256],
@@ -38,20 +42,36 @@ MODES = {
     ],
 )
 def test_the_engine_generates_what_stock_transformers_does(tmp_path, mode, layout, page_size):
-    write_checkpoint(tmp_path / "model", NO_ROUTING)
+    check_engine(tmp_path, mode, layout, block_size=page_size)
+
+
+@pytest.mark.parametrize(("mode", "layout"), [("compiled", "LBNHC"), ("graphs", "LBHNC")])
+def test_an_fp8_cache_gives_what_stock_does_on_such_a_cache(tmp_path, mode, layout):
+    check_engine(tmp_path, mode, layout, kv_cache_dtype="fp8")
+
+
+@pytest.mark.parametrize("cache", ["auto", "fp8"])
+def test_n_gram_drafts_are_verified_in_graphs(tmp_path, cache):
+    log = check_engine(tmp_path, "compiled", "LBNHC", kv_cache_dtype=cache, **N_GRAM_DRAFTS)
+    assert accepted_drafts(log) > 0
+
+
+def check_engine(folder, mode, layout, **options):
+    write_checkpoint(folder / "model", NO_ROUTING)
     logits, expected, log = engine_and_expected_logits(
-        tmp_path / "model",
-        tmp_path,
+        folder / "model",
+        folder,
         lengths=(3, 700, 120),  # three requests, so the graph for four is padded
         steps=16,
         env={"VLLM_KV_CACHE_LAYOUT": layout, "ARCHWHEEL_STRICT": "1"},
-        block_size=page_size,
         max_model_len=2048,
         max_num_batched_tokens=256,
-        gpu_memory_utilization=0.05,
+        gpu_memory_utilization=0.01,
         kernel_config={"enable_jit_warmup": False},
         **MODES[mode],
+        **options,
     )
-    assert all(name in log for name in ("CUSTOM", "ArchwheelMoEMethod", layout))
+    assert all(name in log for name in ("CUSTOM", "ArchwheelMoEMethod", layout, "takes 5 of 5"))
     assert ("Graph capturing finished" in log) == (mode != "eager")
-    assert_within_rounding(logits, expected)
+    assert_within_rounding(logits, expected, float8_cache=options.get("kv_cache_dtype") == "fp8")
+    return log

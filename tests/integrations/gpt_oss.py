@@ -59,6 +59,11 @@ def token_errors(logits, expected):
     return (logits.float() - expected).norm(dim=-1) / expected.norm(dim=-1)
 
 
-def assert_within_rounding(logits, expected):
-    """Each op is within 1e-2; two layers of bfloat16 around them add their own rounding."""
-    assert token_errors(logits, expected).max() < 2.5e-2
+def assert_within_rounding(logits, expected, *, float8_cache=False):
+    """Each op is within 1e-2; two layers of bfloat16 around them add their own rounding.
+
+    That rounding also tips about one cached number in twenty to the next e4m3, which adds 2e-2.
+    """
+    worst = token_errors(logits, expected).max()
+    print(f"the worst token's logits are {worst:.2%} from stock's")
+    assert worst < (4e-2 if float8_cache else 2.5e-2)

@@ -1,6 +1,7 @@
 """The plugin's entry point, as far as it goes without vLLM."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -38,9 +39,14 @@ def test_a_misspelt_switch_is_refused(monkeypatch):
         register()
 
 
-@pytest.mark.parametrize("release", ["0.34.1", "0.36.0", "0.350.0", "1.35.0"])
-def test_an_untested_vllm_is_refused(release, pretend_installed, monkeypatch):
+@pytest.mark.parametrize("release", ["0.32.1", "0.4.0", "0.1.dev9+g1a2b", "0.350.0", "1.35.0"])
+def test_an_old_vllm_or_a_new_one_without_our_interfaces_is_refused(
+    release, pretend_installed, monkeypatch
+):
+    monkeypatch.setitem(sys.modules, "vllm", None)
     pretend_installed("vllm", release)
     monkeypatch.setenv("ARCHWHEEL_VLLM", "on")
-    with pytest.raises(ToolchainError, match=f"not {release}.*pip install.*unset ARCHWHEEL_VLLM"):
+    with pytest.raises(
+        ToolchainError, match=f"not {re.escape(release)}.*pip install.*unset ARCHWHEEL_VLLM"
+    ):
         register()

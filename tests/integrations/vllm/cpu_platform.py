@@ -17,8 +17,6 @@ class CpuAsGpuPlatform(CpuPlatform):
 
     @classmethod
     def import_kernels(cls):
-        # vLLM's cache writer sizes its tiles by this.
-        torch.cuda.get_device_capability = lambda device=None: cls.sm
         # The one compiled op that the CPU worker needs; it only binds memory to a NUMA node.
         torch.ops._C.init_cpu_memory_env = lambda nodes: None
 

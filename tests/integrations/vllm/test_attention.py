@@ -32,14 +32,22 @@ def config(configure):
 
 @pytest.fixture(scope="module")
 def layers(config, load_model):
+    return attention_layers(load_model(config))
+
+
+def attention_layers(model):
     """The first has the window."""
-    return [block.attn.attn for block in load_model(config).model.layers]
+    return [block.attn.attn for block in model.model.layers]
 
 
-def cache_spec(page_size):
-    return AttentionSpec(
-        block_size=page_size, num_kv_heads=KV_HEADS, head_size=DIM, dtype=torch.bfloat16
-    )
+def as_cached(tokens, scale, cache):
+    if cache == "auto":
+        return tokens.float()
+    return (tokens.float() / scale).to(torch.float8_e4m3fn).float() * scale
+
+
+def cache_spec(page_size, dtype=torch.bfloat16):
+    return AttentionSpec(block_size=page_size, num_kv_heads=KV_HEADS, head_size=DIM, dtype=dtype)
 
 
 def builder_for(config, layers, spec):
@@ -80,11 +88,17 @@ def describe_batch(before, after, table, page_size):
     )
 
 
-@pytest.mark.parametrize("page_size", [16, 64])
+@pytest.mark.parametrize(("page_size", "cache"), [(16, "auto"), (64, "auto"), (16, "fp8")])
 @pytest.mark.parametrize("layout", KVCacheLayout, ids=lambda layout: layout.name)
-def test_a_mixed_batch_matches_the_reference(config, layers, layout, page_size):
+def test_a_mixed_batch_matches_the_reference(configure, load_model, layout, page_size, cache):
     torch.manual_seed(0)
-    spec, requests, longest = cache_spec(page_size), len(STEPS[0]), 80
+    config = configure(kv_cache_dtype=cache)
+    layers = attention_layers(load_model(config))
+    for layer in layers:
+        layer._k_scale.fill_(0.03)
+        layer._v_scale.fill_(0.7)
+    spec = cache_spec(page_size, layers[0].kv_cache_torch_dtype)
+    requests, longest = len(STEPS[0]), 80
     table = torch.randperm(requests * 5, dtype=torch.int32).view(requests, 5)
     bind_caches_full_of_nan(layers, spec, layout, table.numel())
     builder = builder_for(config, layers, spec)
@@ -106,9 +120,11 @@ def test_a_mixed_batch_matches_the_reference(config, layers, layout, page_size):
                 slot_mapping={layer.layer_name: batch.slot_mapping},
             ):
                 out = layer(q.flatten(1), k.flatten(1), v.flatten(1))
+            _, keys, values = tokens.split(heads, dim=2)
             expected = ops.reference.sink_attention(
-                q[:-1],
-                *tokens.split(heads, dim=2)[1:],
+                q[:-1].float(),
+                as_cached(keys, layer._k_scale, cache),
+                as_cached(values, layer._v_scale, cache),
                 layer.impl.sinks,
                 cu_seqlens_q=batch.query_start_loc[:-1],
                 seqlens_k=batch.seq_lens[:-1],

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, suppress
-from pathlib import Path
 
 import httpx
 import torch
@@ -34,7 +33,7 @@ OPTIONS = (
 def serving(model, folder, *options):
     """The server's log goes to standard output."""
     socket = folder / "http"
-    command = [Path(sys.executable).with_name("vllm"), "serve", model, "--uds", socket]
+    command = [sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", model, "--uds", socket]
     # The second keeps the chat front end from downloading its vocabulary.
     folders = dict.fromkeys(["VLLM_CACHE_ROOT", "TIKTOKEN_ENCODINGS_BASE"], str(folder))
     with subprocess.Popen(
@@ -90,6 +89,6 @@ def test_completions_have_stock_transformers_logits(tmp_path, capfd):
 
 
 def test_an_unsupported_flag_stops_it_with_the_fix(checkpoint, tmp_path, capfd):
-    with serving(checkpoint, tmp_path, "--kv-cache-dtype=fp8") as (server, _):
+    with serving(checkpoint, tmp_path, "--kv-cache-dtype=fp8_e5m2") as (server, _):
         assert server.wait(START_SECONDS) != 0
     assert "(--kv-cache-dtype). Start without that" in capfd.readouterr().out

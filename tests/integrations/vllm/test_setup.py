@@ -40,9 +40,10 @@ def test_registering_again_changes_nothing(configure):
 
 
 @pytest.mark.parametrize("sm", [(8, 6), (9, 0), (12, 1)], ids=str)
-def test_the_cuda_platform_selects_the_attention(configure, monkeypatch, sm):
+@pytest.mark.parametrize("cache", ["auto", "fp8", "fp8_e4m3"])
+def test_the_cuda_platform_selects_the_attention(configure, monkeypatch, sm, cache):
     monkeypatch.setattr(type(current_platform), "sm", sm)
-    assert select(configure()) is SinkAttentionBackend
+    assert select(configure(kv_cache_dtype=cache), kv_cache_dtype=cache) is SinkAttentionBackend
 
 
 @pytest.mark.parametrize(
@@ -50,7 +51,7 @@ def test_the_cuda_platform_selects_the_attention(configure, monkeypatch, sm):
     [
         ({"head_size": 96}, "head_size"),
         ({"dtype": torch.float32}, "dtype"),
-        ({"kv_cache_dtype": "fp8"}, "kv_cache_dtype"),
+        ({"kv_cache_dtype": "fp8_e5m2"}, "kv_cache_dtype"),
     ],
 )
 def test_the_cuda_platform_refuses_a_layer_that_the_op_cannot_serve(configure, layer, reason):
@@ -58,8 +59,8 @@ def test_the_cuda_platform_refuses_a_layer_that_the_op_cannot_serve(configure, l
         select(configure(), **layer)
 
 
-def test_a_named_attention_back_end_is_kept_and_may_have_an_fp8_cache(configure):
-    config = configure(attention_backend="TRITON_ATTN", kv_cache_dtype="fp8")
+def test_a_named_attention_back_end_is_kept_and_may_have_another_cache(configure):
+    config = configure(attention_backend="TRITON_ATTN", kv_cache_dtype="fp8_e5m2")
     assert config.attention_config.backend == AttentionBackendEnum.TRITON_ATTN
     assert isinstance(config.quant_config, ArchwheelMxfp4Config)
 
@@ -82,7 +83,7 @@ def test_compiled_graphs_are_not_shared_with_vllms_own_experts(configure):
 @pytest.mark.parametrize(
     ("options", "flag"),
     [
-        ({"kv_cache_dtype": "fp8"}, "--kv-cache-dtype"),
+        ({"kv_cache_dtype": "fp8_e5m2"}, "--kv-cache-dtype"),
         ({"kv_cache_dtype": "float16"}, "--kv-cache-dtype"),
         ({"tensor_parallel_size": 4, "decode_context_parallel_size": 2}, "--decode-context"),
         ({"prefill_context_parallel_size": 2}, "--prefill-context"),

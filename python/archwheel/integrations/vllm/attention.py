@@ -13,12 +13,14 @@ from vllm.v1.attention.backend import (
     CommonAttentionMetadata,
     MultipleOf,
 )
-from vllm.v1.attention.ops.triton_reshape_and_cache_flash import triton_reshape_and_cache_flash
 
 from archwheel import ops
 from archwheel.errors import InputError
+from archwheel.triton_kernels.cache_writer import write_cache
 
 from . import TURN_OFF
+
+FLOAT8_CACHES = ("fp8", "fp8_e4m3")
 
 
 @dataclass
@@ -103,10 +105,9 @@ class SinkAttentionImpl(AttentionImpl[SinkAttentionMetadata]):
         kv_cache: torch.Tensor,
         slot_mapping: torch.Tensor,
     ) -> None:
-        # vLLM's Triton writer, since its compiled one exists only for the SMs of vLLM's own wheel.
-        scales = (layer._k_scale, layer._v_scale)
-        triton_reshape_and_cache_flash(
-            key, value, *self._pages(kv_cache), slot_mapping, self.kv_cache_dtype, *scales
+        key_pages, value_pages = self._pages(kv_cache)
+        write_cache(
+            key, value, key_pages, value_pages, slot_mapping, layer._k_scale, layer._v_scale
         )
 
     def forward(
@@ -126,6 +127,10 @@ class SinkAttentionImpl(AttentionImpl[SinkAttentionMetadata]):
         if attn_metadata is None:  # vLLM is measuring memory, and has no cache yet
             return output.zero_()
         tokens = attn_metadata.num_actual_tokens
+        k_scale = v_scale = None
+        if self.kv_cache_dtype in FLOAT8_CACHES:  # vLLM allocates it as bytes
+            kv_cache = kv_cache.view(torch.float8_e4m3fn)
+            k_scale, v_scale = layer._k_scale, layer._v_scale
         key_pages, value_pages = self._pages(kv_cache)
         ops.sink_attention(
             query[:tokens],
@@ -139,6 +144,8 @@ class SinkAttentionImpl(AttentionImpl[SinkAttentionMetadata]):
             block_table=attn_metadata.block_table,
             window=self.window,
             scale=self.scale,
+            k_scale=k_scale,
+            v_scale=v_scale,
             out=output[:tokens],
         )
         return output
@@ -150,6 +157,7 @@ class SinkAttentionImpl(AttentionImpl[SinkAttentionMetadata]):
 
 class SinkAttentionBackend(AttentionBackend):
     forward_includes_kv_cache_update = False
+    supported_kv_cache_dtypes: ClassVar[list[str]] = ["auto", "float16", "bfloat16", *FLOAT8_CACHES]
 
     @staticmethod
     def get_name() -> str:

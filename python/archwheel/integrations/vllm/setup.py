@@ -5,18 +5,19 @@ from vllm import envs
 from vllm.config import VllmConfig
 from vllm.logger import init_logger
 from vllm.model_executor.layers.quantization import register_quantization_config
+from vllm.model_executor.models import ModelRegistry
 from vllm.model_executor.models.config import MODELS_CONFIG_MAP, GptOssForCausalLMConfig
 from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_backend
 
 from archwheel.errors import InputError
 from archwheel.integrations import FLOAT16_WARNING
 
-from . import TURN_OFF
-from .attention import SinkAttentionBackend
+from . import LOG_NAME, TURN_OFF
+from .attention import FLOAT8_CACHES, SinkAttentionBackend
+from .model import GptOssForCausalLM, takes_projections
 from .moe import ArchwheelMxfp4Config
 
-# Under vLLM's name, so that its log settings apply.
-_log = init_logger("vllm.plugins.archwheel")
+_log = init_logger(LOG_NAME)
 
 # A member added at run time could not be unpickled in a new process, which loads plugins later.
 _SLOT = AttentionBackendEnum.CUSTOM
@@ -31,6 +32,7 @@ def install() -> None:
         )
     register_backend(_SLOT, path)
     register_quantization_config(ArchwheelMxfp4Config.get_name())(ArchwheelMxfp4Config)
+    ModelRegistry.register_model("GptOssForCausalLM", GptOssForCausalLM)
     MODELS_CONFIG_MAP["GptOssForCausalLM"] = _GptOssOnArchwheel
 
 
@@ -61,7 +63,8 @@ class _GptOssOnArchwheel(GptOssForCausalLMConfig):
 
         # Part of the compile cache's key: vLLM's own experts pad the hidden size, and ours do not.
         if isinstance(extra := vllm_config.additional_config, dict):
-            vllm_config.additional_config = {**extra, "archwheel": parts}
+            projections = ["projections"] if takes_projections(vllm_config) else []
+            vllm_config.additional_config = {**extra, "archwheel": parts + projections}
         if vllm_config.model_config.dtype == torch.float16:
             _log.warning(FLOAT16_WARNING)
         if parts:
@@ -72,9 +75,9 @@ class _GptOssOnArchwheel(GptOssForCausalLMConfig):
 
 def _unsupported_by_attention(config: VllmConfig) -> list[str]:
     cache, parallel = config.cache_config.cache_dtype, config.parallel_config
+    caches = ("auto", str(config.model_config.dtype).removeprefix("torch."), *FLOAT8_CACHES)
     settings = {
-        f"a KV cache in {cache} (--kv-cache-dtype)": cache
-        not in ("auto", str(config.model_config.dtype).removeprefix("torch.")),
+        f"a KV cache in {cache} (--kv-cache-dtype)": cache not in caches,
         "decode context parallelism (--decode-context-parallel-size)": (
             parallel.decode_context_parallel_size > 1
         ),

@@ -1,0 +1,50 @@
+"""Which of the model's layers are given to fused-A."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+
+from archwheel.integrations.vllm.model import FusedALinearMethod
+from benchmarks.gpt_oss_checkpoint import TINY, write_checkpoint
+
+
+def on_fused_a(model):
+    return {
+        name.rpartition(".")[2]: layer
+        for name, layer in model.named_modules()
+        if isinstance(getattr(layer, "quant_method", None), FusedALinearMethod)
+    }
+
+
+def test_it_takes_the_attentions_projections_and_the_head(configure, load_model):
+    assert on_fused_a(load_model(configure())).keys() == {"qkv_proj", "o_proj", "lm_head"}
+
+
+def test_sizes_that_it_does_not_cover_stay_with_vllm(configure, load_model, tmp_path):
+    write_checkpoint(tmp_path, replace(TINY, hidden_size=96))
+    assert not on_fused_a(load_model(configure(tmp_path)))
+
+
+def test_a_named_linear_back_end_is_kept(configure, load_model):
+    assert not on_fused_a(load_model(configure(linear_backend="torch")))
+
+
+@torch.inference_mode()
+@pytest.mark.parametrize("name", ["qkv_proj", "o_proj"])
+def test_one_compiled_graph_serves_small_and_large_batches(configure, load_model, name):
+    """vLLM traces once, at a large batch, and drops the guards."""
+    layer, graphs = on_fused_a(load_model(configure()))[name], []
+
+    def keep(graph, _):
+        graphs.append(graph)
+        return graph
+
+    compiled = torch.compile(layer, backend=keep, fullgraph=True)
+    for tokens in (100, 2, 16, 17):
+        x = torch.randn(tokens, layer.weight.shape[1]).bfloat16()
+        torch._dynamo.mark_dynamic(x, 0)
+        expected = torch.nn.functional.linear(x, layer.weight, layer.bias)
+        torch.testing.assert_close(compiled(x)[0], expected)
+    (graph,) = graphs
+    assert "fused_a_gemm" in graph.code
