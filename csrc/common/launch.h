@@ -2,24 +2,11 @@
 #pragma once
 
 #include <atomic>
-#include <cstdint>
 
 #include "common/context.h"
+#include "include/archwheel/launch.cuh"
 
 namespace archwheel {
-
-// The verifier finds these records in the library by their tag.
-struct LaunchRecord {
-  char tag[16] = "archwheel.lnch1";
-  const void* kernel;
-  uint64_t shared_bytes;  // dynamic shared memory
-};
-
-struct LaunchShape {
-  dim3 grid;
-  dim3 block;
-  dim3 cluster = {1, 1, 1};
-};
 
 // Per device, because function attributes are, and one host may hold two kinds of GPU.
 struct KernelStates {

@@ -1,4 +1,4 @@
-// The dispatch table of an op. The build generates each op's rows from the kernel table.
+// The dispatch table of an op. register.h fills in its rows.
 #pragma once
 
 #include <span>

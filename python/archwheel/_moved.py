@@ -7,6 +7,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 MOVED = {
+    "archwheel.build.cut": "archwheel.slicing.cut",
+    "archwheel.cli.selftest": "archwheel.selftest.command",
     "archwheel.dispatch": "archwheel.runtime",
     "archwheel.dispatch.choice": "archwheel.runtime.choice",
     "archwheel.dispatch.support": "archwheel.runtime.support",

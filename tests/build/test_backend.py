@@ -5,8 +5,19 @@ import zipfile
 
 import pytest
 
+from archwheel import __version__
 from archwheel.build import backend
 from tests.build.toy_tree import metadata_of
+
+KIT = [
+    f"archwheel/_kit/{name}"
+    for name in (
+        "cmake/targets.cmake",
+        "csrc/include/archwheel/launch.cuh",
+        "examples/acme_ops/.gitignore",
+        "examples/acme_ops/.github/workflows/wheels.yml",
+    )
+]
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +47,7 @@ def test_what_decides_on_compiling(
     assert bool(requirements) == compiles
     assert not [each for each in requirements if "torch" in each or "nvidia" in each]
     folder = backend.prepare_metadata_for_build_wheel(str(tmp_path), settings)
-    assert folder == f"archwheel-{backend._source().version}.dist-info"
+    assert folder == f"archwheel-{__version__}.dist-info"
     assert ("Requires-Dist: torch>=" in (tmp_path / folder / "METADATA").read_text()) == compiles
 
 
@@ -45,7 +56,7 @@ def test_the_tools_wheel_is_pure_and_fetches_nothing(tmp_path):
     assert wheel.name.endswith("-py3-none-any.whl")
     assert "Requires-Dist: torch" not in metadata_of(wheel)
     names = zipfile.ZipFile(wheel).namelist()
-    assert {"archwheel/build/backend.py", "archwheel/project/stacks.toml"} <= set(names)
+    assert {"archwheel/build/backend.py", "archwheel/project/stacks.toml", *KIT} <= set(names)
     assert not [name for name in names if "_native" in name]
     assert not (tmp_path / "cache").exists()
 

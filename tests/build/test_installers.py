@@ -12,7 +12,7 @@ from archwheel.arch.parse import fat_sms
 from archwheel.arch.sm import Sm
 from archwheel.build.fetch import uv_environment
 from archwheel.build.pack import pack_sdist
-from archwheel.build.source import SourceTree
+from archwheel.project.reader import read_project
 from archwheel.verify import require_verified
 from tests.build.toy_tree import archwheel
 
@@ -34,7 +34,7 @@ def origin(request, fresh_tree, tmp_path, require_tool):
     if request.param == "folder":
         return fresh_tree
     if request.param == "sdist":
-        return pack_sdist(SourceTree(fresh_tree), tmp_path)
+        return pack_sdist(read_project(fresh_tree), tmp_path)
     git = [require_tool("git"), "-c", "user.name=test", "-c", "user.email=test@example.invalid"]
     for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Add the sources"]):
         subprocess.run([*git, *words], cwd=fresh_tree, check=True)

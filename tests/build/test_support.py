@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from archwheel.arch.sm import Sm
-from archwheel.build.source import SourceTree
 from archwheel.build.support import (
     check_support_page,
     merge_evidence,
@@ -14,6 +13,7 @@ from archwheel.build.support import (
 )
 from archwheel.errors import GapError, InputError
 from archwheel.formats.evidence import built_standing, format_runs, read_runs, record_runs
+from archwheel.project.reader import read_project
 from tests.build.toy_tree import ROOT, archwheel, make_toy_tree, manifest_of
 
 HOPPER = Sm(9, 0)
@@ -43,7 +43,7 @@ def run_files(tree, manifest):
 
 @pytest.fixture
 def source(tree, run_files):
-    source = SourceTree(tree)
+    source = read_project(tree)
     (tree / "python/archwheel/evidence.json").write_text(format_runs([]))
     merge_evidence(source, [*run_files, run_files[0]])
     write_support_page(source)
@@ -100,7 +100,7 @@ def test_a_wheel_is_credited_by_its_images_and_not_by_its_sources(manifest, run_
         (KERNEL, "void run(", 'auto url = "a://b"; void run(', True),
         ("csrc/probe/params.h", "int*", "long*", True),
         ("cmake/flags.cmake", "-O2", "-O1", True),
-        ("cmake/targets.cmake", "${images}", "${images} -G", True),
+        ("cmake/targets.cmake", "${ARGN})", "${ARGN} -G)", True),
         ("cmake/launcher.sh", "--threads", "-G --threads", True),
     ],
 )

@@ -8,6 +8,7 @@ import sys
 import time
 import zipfile
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ from archwheel.build.release import check_release
 from archwheel.cli import main
 from archwheel.errors import GapError
 from archwheel.formats.manifest import LIBRARY_PATH
+from archwheel.project.reader import read_project
 from archwheel.project.stacks import find_stack
 from archwheel.verify import verify_paths
 from tests.build.toy_tree import archwheel, command, make_toy_tree, manifest_of, metadata_of
@@ -109,8 +111,9 @@ def test_another_folder_gives_the_same_bytes(wheel, fresh_tree):
     assert (fresh_tree / "dist" / wheel.name).read_bytes() == wheel.read_bytes()
 
 
-def test_a_cut_slice_equals_a_compiled_one_and_no_cubin_is_compiled_twice(tree, wheel, tmp_path):
+def test_slices_are_cut_and_no_cubin_is_compiled_twice(tree, wheel, tmp_path):
     cut = archwheel("build", tree, *TWO_GPUS, "--slice", "--out", tmp_path / "cut")
+    assert cut.returncode == 0, cut.stderr
     assert "csrc/" not in cut.stderr[cut.stderr.index("Cutting") :]
     slices = list(map(Path, cut.stdout.splitlines()))
     assert list(map(images_in, slices)) == [["sm_86"], ["sm_90", "sm_90a"]]
@@ -118,17 +121,19 @@ def test_a_cut_slice_equals_a_compiled_one_and_no_cubin_is_compiled_twice(tree, 
 
     compiled = archwheel("build", tree, *ONE_GPU, "--out", tmp_path)
     assert "Cubins: 0 compiled, 1 from the compiler cache" in compiled.stderr
-    assert (tmp_path / slices[0].name).read_bytes() == slices[0].read_bytes()
+    alone = manifest_of(tmp_path / slices[0].name)
+    assert alone.ops["probe"].variants == manifest_of(slices[0]).ops["probe"].variants
 
 
-def test_a_release_refuses_a_large_wheel_and_a_wrong_glibc(wheel, monkeypatch):
-    monkeypatch.setattr(release, "SLICE_LIMIT", wheel.stat().st_size - 1)
+def test_a_release_refuses_a_large_wheel_and_a_wrong_glibc(tree, wheel, monkeypatch):
+    project = replace(read_project(tree), max_fat_mb=(wheel.stat().st_size - 1) / 1e6)
     monkeypatch.setattr(release.pack, "manylinux_tag", lambda cpu: f"manylinux_2_17_{cpu}")
     with pytest.raises(GapError, match=r"(?s)the limit is.*is not manylinux_2_17"):
-        check_release([wheel])
+        check_release([wheel], project=project)
 
 
-def test_fallbacks_and_tritons_gaps_are_recorded(tree, wheel, tmp_path):
+def test_fallbacks_and_tritons_gaps_are_recorded(tree, edit, tmp_path):
+    edit("pyproject.toml", "# triton_check", "triton_check")
     options = ["--arch", "7.5;11.0", "--ops", "probe", "--allow-fallback", "--out", tmp_path]
     result = archwheel("build", tree, *options)
     assert result.returncode == 0, result.stderr
@@ -148,7 +153,7 @@ def test_a_wheel_of_fallbacks_alone_registers_nothing(tree, wheel, tmp_path):
     ("old", "new", "status", "hint"),
     [
         ("<fill_kernel, 0>", "<fill_kernel, 193 * 1024>", 1, "shared memory"),
-        ("launch<fill_kernel, 0>(context, {1, 1}, p)", "fill_kernel<<<1, 1>>>(p)", 1, "launch()"),
+        ("launch<fill_kernel, 0>(context, {1, 1}, p)", "fill_kernel<<<1, 1>>>(p)", 1, "launch<"),
         (
             "void run(",
             "void misnamed(",

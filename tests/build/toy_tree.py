@@ -15,11 +15,17 @@ AMBIENT = ("TORCH_CUDA_ARCH_LIST", "CUDACXX", "CUDA_HOME", "CUDA_PATH", "MAX_JOB
 
 
 def make_toy_tree(root):
-    for folder in ("python", "cmake"):
-        shutil.copytree(ROOT / folder, root / folder, ignore=shutil.ignore_patterns("__pycache__"))
+    for folder in ("python", "cmake", "csrc/include", "examples"):
+        shutil.copytree(
+            ROOT / folder,
+            root / folder,
+            ignore=shutil.ignore_patterns("__pycache__", "dist", "cu1*", "sccache"),
+        )
     for file in filter(Path.is_file, ROOT.iterdir()):
         if file.name != ".git":
             shutil.copy(file, root)
+    table = root / "pyproject.toml"
+    table.write_text(table.read_text().replace("\ntriton_check", "\n# triton_check"))
     shutil.copy(TOY / "kernels.toml", root / "python/archwheel")
     # The toy ops take no tensors, and these are the slow ones to compile.
     unused = shutil.ignore_patterns("argument.*", "tensor_map.*")

@@ -32,7 +32,7 @@ def expected(op, inputs):
 
 def forget_choices(monkeypatch):
     """Gives the test a process that has dispatched nothing yet."""
-    monkeypatch.setattr(dispatcher, "_sms", {})
+    monkeypatch.setattr("archwheel.runtime.loader._sms", {})
     monkeypatch.setattr(dispatcher, "_choices", {})
     monkeypatch.setattr(dispatcher, "_triton_failures", {})
     monkeypatch.setattr(dispatcher, "_warned", set())

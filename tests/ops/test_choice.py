@@ -40,7 +40,7 @@ def test_no_false_alarm_where_the_code_runs(images, newer, sm, variant, image):
         (setup_with("sm_120a"), SPARK, Cause.NOT_BUILT, "sm_120a runs on 12.0 only"),
         (setup_with("sm_86", ops=["fused_a_gemm"]), AMPERE, Cause.NOT_BUILT, "leaves out sink"),
         (setup_with("sm_86", manifest=None), AMPERE, Cause.NOT_BUILT, "the tools alone"),
-        (setup_with("compute_86", driver_cuda=(12, 9)), HOPPER, Cause.NOT_BUILT, "knows 12.9"),
+        (setup_with("compute_86", driver_cuda=(12, 9)), HOPPER, Cause.NOT_BUILT, "knows CUDA 12.9"),
         (setup_with("sm_86", torch_cuda="12.8"), AMPERE, Cause.NOT_LOADED, "uses CUDA 12.8"),
         (setup_with("sm_86", torch_cuda=None), AMPERE, Cause.NOT_LOADED, "without CUDA"),
         (setup_with("sm_86", torch_version="2.9.1"), AMPERE, Cause.NOT_LOADED, "torch 2.11 or"),

@@ -53,8 +53,7 @@ def damaged_site(built_site, tmp_path, monkeypatch):
     (tmp_path / manifest.LIBRARY_PATH).parent.mkdir(parents=True)
     (tmp_path / manifest.LIBRARY_PATH).write_bytes(b"not a library" * 10)
     shutil.copy(built_site / manifest.MANIFEST_PATH, tmp_path / manifest.MANIFEST_PATH)
-    for module in (manifest, loader):
-        monkeypatch.setattr(module, "installed_path", tmp_path.joinpath)
+    monkeypatch.setattr(loader, "_PACKAGE_FOLDER", tmp_path / "archwheel")
     monkeypatch.setattr(loader, "setup", loader.setup.__wrapped__)
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 6))
     forget_choices(monkeypatch)

@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.metadata import distribution
 from pathlib import Path
 
@@ -15,9 +16,11 @@ from archwheel.arch.sm import Sm
 from archwheel.build import triton_check
 from archwheel.build.triton_check import check_triton
 from archwheel.errors import GapError
+from archwheel.project.reader import read_project
 
 AMPERE, FUTURE = Sm(8, 6), Sm(11, 0)
 ROOT = Path(__file__).parents[2]
+PROJECT = read_project(ROOT)
 OVERSIZED = '"ROWS": 128, "COLUMNS": 16, "DEPTH": 512'
 
 
@@ -116,7 +119,7 @@ def edited_package(tmp_path, name, old, new):
     path = package / "triton_kernels" / name
     assert old in path.read_text()
     path.write_text(path.read_text().replace(old, new))
-    return package
+    return replace(PROJECT, package_dir=package)
 
 
 @pytest.mark.skipif(distribution("triton").version != "3.6.0", reason="a fact about Triton 3.6.0")
@@ -126,14 +129,16 @@ def test_a_gap_warns_unless_needed_and_a_second_check_starts_no_process(
     monkeypatch.setenv("TRITON_INTERPRET", "1")
     monkeypatch.setenv("TRITON_PTXAS_BLACKWELL_PATH", str(nvcc.with_name("ptxas")))
     arguments = (triton_alone, [AMPERE, FUTURE])
-    gaps = check_triton(*arguments, {"mxfp4_moe": [AMPERE], "fused_a_gemm": [FUTURE]}, tmp_path)
+    gaps = check_triton(
+        *arguments, {"mxfp4_moe": [AMPERE], "fused_a_gemm": [FUTURE]}, tmp_path, PROJECT
+    )
     assert list(gaps) == [FUTURE] and "does not know sm_110a" in gaps[FUTURE]
 
     monkeypatch.setattr(triton_check, "run_tool", lambda *_, **__: pytest.fail("not cached"))
-    assert check_triton(*arguments, {"mxfp4_moe": []}, tmp_path) == gaps
-    assert check_triton(*arguments, {"fused_a_gemm": [FUTURE]}, tmp_path) == gaps
+    assert check_triton(*arguments, {"mxfp4_moe": []}, tmp_path, PROJECT) == gaps
+    assert check_triton(*arguments, {"fused_a_gemm": [FUTURE]}, tmp_path, PROJECT) == gaps
     with pytest.raises(GapError, match=r"mxfp4_moe has no kernel for SM 11\.0.*sm_110a"):
-        check_triton(*arguments, {"mxfp4_moe": [FUTURE]}, tmp_path)
+        check_triton(*arguments, {"mxfp4_moe": [FUTURE]}, tmp_path, PROJECT)
 
 
 @pytest.mark.parametrize(

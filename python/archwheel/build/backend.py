@@ -1,28 +1,42 @@
-"""The build backend, for `pip install .`, the sdist and git URLs.
+"""A table project's build backend, for `pip install .`, the sdist and git URLs.
 
 A wheel is compiled for `-C arch=LIST`, else TORCH_CUDA_ARCH_LIST, else this machine's GPUs. With
-none of them it is the tools alone, and nothing is fetched for it.
+none of them it has no kernels, and nothing is fetched for it.
 """
 
 import difflib
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from scikit_build_core import build as tools_backend
-
-from archwheel.build.metadata import FLAVOUR, Flavour, runtime_requirements
-from archwheel.build.plan import Plan, make_plan
+from archwheel.build.metadata import runtime_requirements
+from archwheel.build.pack import packing_settings
+from archwheel.build.plan import Plan, plan_project, plan_release, with_local
 from archwheel.build.plan_report import plan_text
 from archwheel.build.process import say
 from archwheel.build.request import Request
-from archwheel.build.source import SourceTree
 from archwheel.errors import ArchwheelError, InputError, ToolchainError
+from archwheel.project.reader import read_project
+from archwheel.project.stacks import lock
 
 ConfigSettings = Mapping[str, str | list[str]] | None
 
 _FLAGS = ("allow-fallback", "manylinux", "no-compiler-cache", "local-version")
-_KEYS = ("arch", "ops", "stack", "platform", "toolkit", "nvcc-flags", "build-dir", *_FLAGS)
+_KEYS = (
+    "arch",
+    "ops",
+    "stack",
+    "platform",
+    "toolkit",
+    "nvcc-flags",
+    "build-dir",
+    "release",
+    *_FLAGS,
+)
 _TRUTH = {"": True, "1": True, "true": True, "yes": True, "on": True} | dict.fromkeys(
     ("0", "false", "no", "off"), False
 )
@@ -30,11 +44,14 @@ _TRUTH = {"": True, "1": True, "true": True, "yes": True, "on": True} | dict.fro
 
 class _Settings:
     def __init__(self, given: ConfigSettings) -> None:
+        self.project = read_project(Path.cwd())
         self._values: dict[str, list[str]] = {}
         for spelling, value in (given or {}).items():
             key = spelling.strip().lstrip("-").lower().replace("_", "-")
             if key in ("slice", "out"):
-                raise InputError(f"-C {key} does not suit an installer; use nox -s build for it")
+                raise InputError(
+                    f"-C {key} is for `archwheel build` or nox -s build, not for installers"
+                )
             if key not in _KEYS:
                 guesses = " or ".join(difflib.get_close_matches(key, _KEYS, n=1) or _KEYS)
                 raise InputError(f"there is no config setting {spelling!r}; try {guesses}")
@@ -49,8 +66,12 @@ class _Settings:
             raise InputError(f"-C {key} is {text!r}; write true or false")
         return text is not None and _TRUTH[text.lower()]
 
+    @property
+    def local_versions(self) -> bool:
+        return self.flag("local-version") or "release" in self._values
+
     def plan(self) -> Plan | None:
-        """None for the tools alone."""
+        """None for a wheel with no kernels."""
         request = Request(
             arch=self._values.get("arch", []),
             ops=self._values.get("ops", []),
@@ -62,14 +83,22 @@ class _Settings:
             nvcc_flags=" ".join(self._values.get("nvcc-flags", [])),
             arch_option="-C arch",
         )
+        if "release" in self._values:
+            if request.arch or request.ops or request.nvcc_flags:
+                raise InputError(
+                    "-C release builds the table's list; leave out arch, ops and flags"
+                )
+            return plan_release(request, self.project)
         # An option that is about kernels must not end in a wheel without any.
         if request.tools_only or (request.arch_source() is None and not self._values):
             return None
-        return make_plan(request, _source().ops)
+        return plan_project(request, self.project)
 
-
-def _source() -> SourceTree:
-    return SourceTree(Path.cwd().resolve())
+    def pack(self, hook: str, folder: str) -> str:
+        """Calls that hook of scikit-build-core, for a file with no kernels."""
+        with TemporaryDirectory() as scratch:
+            settings = packing_settings(self.project, Path(scratch))
+            return str(getattr(import_module("scikit_build_core.build"), hook)(folder, settings))
 
 
 @contextmanager
@@ -83,13 +112,23 @@ def _without_traceback() -> Iterator[None]:
         raise SystemExit(getattr(error, "exit_code", ToolchainError.exit_code)) from None
 
 
+def get_requires_for_build_sdist(config_settings: ConfigSettings = None) -> list[str]:
+    """The packer, unless the project has named it among its build requirements."""
+    pins = (pin for pin in lock()["tools"]["pypi"] if pin.startswith("scikit-build-core"))
+    return [] if find_spec("scikit_build_core") else list(pins)
+
+
+get_requires_for_build_editable = get_requires_for_build_sdist
+
+
 @_without_traceback()
 def get_requires_for_build_wheel(config_settings: ConfigSettings = None) -> list[str]:
-    """The verifier's needs, and installers to fetch the toolchain.
+    """To compile, also the verifier's needs, and installers to fetch the toolchain.
 
     torch is not among them: a build requirement would bring its gigabytes of dependencies.
     """
-    return [*runtime_requirements(), "uv", "pip"] if _Settings(config_settings).plan() else []
+    compiling = [*runtime_requirements(), "uv", "pip"] if _Settings(config_settings).plan() else []
+    return [*get_requires_for_build_sdist(), *compiling]
 
 
 @_without_traceback()
@@ -98,15 +137,22 @@ def prepare_metadata_for_build_wheel(
 ) -> str:
     settings = _Settings(config_settings)
     plan = settings.plan()
-    flavour = Flavour()
-    if plan is not None:
-        local = f"+{plan.whole.local_version}" if settings.flag("local-version") else ""
-        flavour = Flavour(flavour.version + local, plan.stack.min_torch)
-    previous = FLAVOUR.set(flavour)
-    try:
-        return tools_backend.prepare_metadata_for_build_wheel(metadata_directory)
-    finally:
-        FLAVOUR.reset(previous)
+    folder = Path(
+        metadata_directory, settings.pack("prepare_metadata_for_build_wheel", metadata_directory)
+    )
+    if plan is None:
+        return folder.name
+
+    # These need the verifier's dependencies, which are installed only when compiling.
+    from archwheel.build.requirements import torch_requirement
+    from archwheel.slicing.repack import changed_metadata
+
+    name, version = folder.stem.split("-")
+    version = with_local(version, plan.whole.local_version) if settings.local_versions else version
+    requires = [torch_requirement(settings.project, plan)]
+    metadata = folder / "METADATA"
+    metadata.write_bytes(changed_metadata(metadata.read_bytes(), version, requires))
+    return folder.rename(folder.with_name(f"{name}-{version}.dist-info")).name
 
 
 @_without_traceback()
@@ -116,29 +162,28 @@ def build_wheel(
     metadata_directory: str | None = None,
 ) -> str:
     settings = _Settings(config_settings)
-    plan = settings.plan()
+    plan, project = settings.plan(), settings.project
     if plan is None:
-        say("archwheel: building the tools alone; for the kernels, add -C arch=LIST")
-        return tools_backend.build_wheel(wheel_directory)
+        say(f"archwheel: building {project.name} with no kernels; for them, add -C arch=LIST")
+        return settings.pack("build_wheel", wheel_directory)
 
-    # It needs the verifier's dependencies, which are installed only when compiling.
     from archwheel.build.wheels import Workspace, build_wheels
 
-    source, build_folder = _source(), settings.text("build-dir")
-    local_versions = settings.flag("local-version")
-    say(plan_text(plan, source.version, local_versions=local_versions))
+    say(plan_text(plan, project.version, local_versions=settings.local_versions))
+    build_folder, wheel_folder = settings.text("build-dir"), Path(wheel_directory).absolute()
     workspace = Workspace(
-        source,
-        out=Path(wheel_directory).absolute(),
+        project,
+        out=Path(settings.text("release") or wheel_folder).expanduser().absolute(),
         build_folder=Path(build_folder).expanduser() if build_folder else None,
         compiler_cache=not settings.flag("no-compiler-cache"),
     )
-    (wheel,) = build_wheels(plan, workspace, local_versions=local_versions)
-    return wheel.name
+    whole, *_ = build_wheels(plan, workspace, local_versions=settings.local_versions)
+    return Path(shutil.move(whole, wheel_folder / whole.name)).name
 
 
+@_without_traceback()
 def build_sdist(sdist_directory: str, config_settings: ConfigSettings = None) -> str:
-    return tools_backend.build_sdist(sdist_directory)
+    return _Settings(None).pack("build_sdist", sdist_directory)
 
 
 @_without_traceback()
@@ -147,8 +192,9 @@ def build_editable(
     config_settings: ConfigSettings = None,
     metadata_directory: str | None = None,
 ) -> str:
-    """The tools alone: a library beside sources that change would not stay verified."""
-    if config_settings and _Settings(config_settings).plan():
-        raise InputError("an editable install has the tools alone; leave out -e to compile kernels")
-    say("archwheel: an editable install has the tools alone")
-    return tools_backend.build_editable(wheel_directory)
+    """With no kernels: a library beside sources that change would not stay verified."""
+    settings = _Settings(config_settings)
+    if config_settings and settings.plan():
+        raise InputError("an editable install has no kernels; leave out -e to compile them")
+    say("archwheel: an editable install has no kernels")
+    return settings.pack("build_editable", wheel_directory)

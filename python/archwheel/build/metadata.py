@@ -1,34 +1,21 @@
-"""The version and dependencies that pyproject.toml leaves open. scikit-build-core calls this."""
+"""archwheel's own version and dependencies, which its pyproject.toml leaves to this provider."""
 
-import tomllib
 from collections.abc import Mapping
-from contextvars import ContextVar
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from archwheel import __version__
-
-
-class Flavour(NamedTuple):
-    """How a wheel differs from the tools alone."""
-
-    version: str = __version__
-    min_torch: str | None = None
-
-
-FLAVOUR: ContextVar[Flavour] = ContextVar("flavour")
+from archwheel.build.kit import checkout
+from archwheel.project.table import read_toml
 
 
 def runtime_requirements() -> list[str]:
-    """Build hooks run in the root of the source tree."""
-    project = tomllib.loads(Path("pyproject.toml").read_text("utf-8"))
-    return list(project["dependency-groups"]["runtime"])
+    """Empty once archwheel is installed, since they came with it."""
+    root = checkout()
+    return list(read_toml(root / "pyproject.toml")["dependency-groups"]["runtime"]) if root else []
 
 
 def dynamic_metadata(settings: Mapping[str, Any], project: Mapping[str, Any]) -> dict[str, Any]:
-    flavour = FLAVOUR.get(Flavour())
-    torch = [f"torch>={flavour.min_torch}"] if flavour.min_torch else []
-    return {"version": flavour.version, "dependencies": [*runtime_requirements(), *torch]}
+    return {"version": __version__, "dependencies": runtime_requirements()}
 
 
 def dynamic_wheel(settings: Mapping[str, Any]) -> dict[str, bool]:

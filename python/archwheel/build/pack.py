@@ -7,12 +7,15 @@ import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
+from archwheel.build.loader_copy import write_loader
 from archwheel.build.process import run_tool
-from archwheel.build.source import SourceTree
 from archwheel.build.toolchain import pinned_tools
-from archwheel.formats.manifest import LIBRARY_PATH, MANIFEST_PATH, Manifest
+from archwheel.formats.manifest import library_path
+from archwheel.project.model import LOADER_PACKAGE, Project
 from archwheel.project.stacks import lock
+from archwheel.project.table import read_toml
 
 
 def manylinux_tag(cpu: str) -> str:
@@ -28,25 +31,46 @@ def platform_tag(libraries: Sequence[Path], cpu: str) -> str:
     return max(found, manylinux_tag(cpu), key=lambda tag: list(map(int, re.findall(r"\d+", tag))))
 
 
-def pack_compiled(source: SourceTree, library: Path, manifest: Manifest, folder: Path) -> Path:
-    manifest_file = folder / "manifest.json"
-    manifest_file.write_text(manifest.to_json(), "utf-8")
+def packing_settings(project: Project, scratch: Path) -> dict[str, str]:
+    """For scikit-build-core, which only packs: the manifest must be read from compiled code."""
+    own = read_toml(project.root / "pyproject.toml")["tool"].get("scikit-build", {})
+    unpublished = [*own.get("sdist", {}).get("exclude", ()), "__pycache__/", "/build/", "/dist/"]
+    settings = {
+        "wheel.cmake": "false",
+        "wheel.py-api": "py3",
+        "wheel.reproducible": "true",
+        "wheel.packages": str(
+            (project.site / project.package.partition(".")[0]).relative_to(project.root)
+        ),
+        # Otherwise it warns that there is no CMakeLists.txt to read this from.
+        "cmake.version": ">=3.25",
+        "sdist.exclude": ";".join(unpublished),
+    }
+    if project.loader:
+        write_loader(project, loader := scratch / LOADER_PACKAGE)
+        settings[f"wheel.force-include.{loader}"] = (
+            f"{project.package.replace('.', '/')}/{LOADER_PACKAGE}"
+        )
+    return settings
+
+
+def pack_library(project: Project, library: Path, platform: str, folder: Path) -> Path:
+    """A draft, with the project's own version and requirements, and no manifest."""
     settings = {
         "wheel.platlib": "true",
-        "wheel.tags": f"py3-none-{manifest.platform}",
-        f"wheel.force-include.{library}": LIBRARY_PATH,
-        f"wheel.force-include.{manifest_file}": MANIFEST_PATH,
+        "wheel.tags": f"py3-none-{platform}",
+        f"wheel.force-include.{library}": library_path(project.package),
     }
-    arguments = (str(folder), manifest.version, manifest.stack.min_torch, settings)
-    return folder / _ask_packer(source.root, "wheel", *arguments)
+    return _pack(project, "wheel", folder, settings)
 
 
-def pack_tools(source: SourceTree, folder: Path) -> Path:
-    return folder / _ask_packer(source.root, "wheel", str(folder), source.version, None, {})
+def pack_tools(project: Project, folder: Path) -> Path:
+    """A wheel with no kernels."""
+    return _pack(project, "wheel", folder, {})
 
 
-def pack_sdist(source: SourceTree, folder: Path) -> Path:
-    return folder / _ask_packer(source.root, "sdist", str(folder))
+def pack_sdist(project: Project, folder: Path) -> Path:
+    return _pack(project, "sdist", folder, {})
 
 
 def deliver(file: Path, out: Path) -> Path:
@@ -59,8 +83,13 @@ def deliver(file: Path, out: Path) -> Path:
         partial.unlink(missing_ok=True)
 
 
+def _pack(project: Project, task: str, out: Path, settings: dict[str, str]) -> Path:
+    with TemporaryDirectory() as scratch:
+        settings = packing_settings(project, Path(scratch)) | settings
+        return out / _ask_packer(project.root, task, str(out), settings)
+
+
 def _ask_packer(root: Path | None, task: str, *arguments: object) -> str:
-    ours = root / "python" if root else Path(__file__).parents[2]
-    paths = os.pathsep.join(map(str, [pinned_tools(), ours]))
-    command = [sys.executable, "-P", "-m", "archwheel.build.packer", json.dumps([task, *arguments])]
-    return run_tool(command, env={"PYTHONPATH": paths}, cwd=root).splitlines()[-1]
+    script = Path(__file__).with_name("packer.py")
+    command = [sys.executable, "-P", str(script), json.dumps([task, *arguments])]
+    return run_tool(command, env={"PYTHONPATH": str(pinned_tools())}, cwd=root).splitlines()[-1]

@@ -9,8 +9,6 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from archwheel.build.metadata import FLAVOUR, Flavour
-
 # torch, NVIDIA's packages or the driver bring these.
 _TORCH = {"libtorch*.so", "libc10*.so", "libcaffe2*.so", "libshm.so", "libgomp.so.1"}
 _NOT_BUNDLED = frozenset({*_TORCH, "libcu*.so*", "libnv*.so*", "libnccl.so*"})
@@ -41,17 +39,16 @@ def platform_tag(libraries: list[str], cpu: str) -> str:
     return str(found.overall_policy.name)
 
 
-def wheel(out: str, version: str, min_torch: str | None, settings: dict[str, str]) -> str:
+def wheel(out: str, settings: dict[str, str]) -> str:
     from scikit_build_core.build import build_wheel
 
-    FLAVOUR.set(Flavour(version, min_torch))
     return build_wheel(out, dict(settings))
 
 
-def sdist(out: str) -> str:
+def sdist(out: str, settings: dict[str, str]) -> str:
     from scikit_build_core.build import build_sdist
 
-    return build_sdist(out)
+    return build_sdist(out, dict(settings))
 
 
 if __name__ == "__main__":

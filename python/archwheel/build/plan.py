@@ -3,31 +3,28 @@
 import hashlib
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import groupby
+from dataclasses import dataclass, replace
 
 from archwheel.arch.image import Image
-from archwheel.arch.parse import (
-    EXAMPLE,
-    ArchList,
-    arch_list_of,
-    parse_arch_list,
-    without_shadowed,
-)
+from archwheel.arch.parse import ArchList, dotted, without_shadowed
+from archwheel.arch.slices import slice_lists
 from archwheel.arch.sm import Sm, sm_table
-from archwheel.build.request import ARCH_VARIABLE, Request
+from archwheel.build.request import Request
 from archwheel.build.toolkit import Toolkit, named_toolkit
 from archwheel.errors import InputError
-from archwheel.formats.local_version import FAT, LocalVersion, slice_name
-from archwheel.project.stacks import Stack, find_stack
-from archwheel.project.table import Op, Variant
+from archwheel.formats.local_version import FAT, LocalVersion, slice_name, torch_label
+from archwheel.project.model import Project
+from archwheel.project.ops import Op, Variant
+from archwheel.project.stacks import Stack, find_stack, stack_table
+from archwheel.runtime.fit import numbers
 
 
 @dataclass(frozen=True)
 class PlannedOp:
     op: Op
     images: Mapping[Variant, tuple[Image, ...]]  # only the variants that are compiled, best first
-    fallback: tuple[Sm, ...]  # targets with no kernel
+    fallback: tuple[Sm, ...]  # targets with no kernel, where its fallback serves
+    absent: tuple[Sm, ...] = ()  # those where it does not exist
 
     @property
     def all_images(self) -> tuple[Image, ...]:
@@ -58,8 +55,50 @@ class Plan:
     notes: tuple[str, ...]
 
 
-def make_plan(request: Request, table: Mapping[str, Op]) -> Plan:
+def with_local(version: str, local: LocalVersion) -> str:
+    """A project's version may have a local part of its own."""
+    return f"{version}{'.' if '+' in version else '+'}{local}"
+
+
+def plan_project(request: Request, project: Project) -> Plan:
+    if request.torch and request.stack == "default":
+        stacks = map(find_stack, project.stacks or stack_table())
+        fitting = (each for each in stacks if numbers(each.min_torch) <= numbers(request.torch))
+        request = replace(request, stack=next((each.name for each in fitting), "default"))
+    if project.stacks:
+        stack = project.stacks[0] if request.stack == "default" else find_stack(request.stack).name
+        if stack not in project.stacks:
+            raise InputError(
+                f"{project.name} builds with {' or '.join(project.stacks)}; choose that, or add "
+                f"{stack} to `stacks` in its table"
+            )
+        request = replace(request, stack=stack)
+    return make_plan(request, project.ops, classic=project.abi == "classic")
+
+
+def plan_release(request: Request, source: Project) -> Plan:
+    """The fat wheel, and the slices that are cut from it."""
+    request = replace(request, arch=source.release_targets, arch_option="release_targets")
+    fat = plan_project(request, source)
+    if not (stack := fat.stack).published:
+        published = " or ".join(name for name, each in stack_table().items() if each.published)
+        raise InputError(f"stack {stack.name} is tested but not published; release {published}")
+    if fat.whole.local_version.custom:
+        raise InputError(
+            f"a release of {stack.name} needs the CUDA version of that stack; "
+            "unset CUDACXX, CUDA_HOME and CUDA_PATH, or name the right one with --toolkit"
+        )
+    slices = plan_project(replace(request, slice=True), source).wheels
+    # With a single target, the whole list is its only slice.
+    others = (each for each in slices if each.local_version != fat.whole.local_version)
+    return replace(fat, wheels=(fat.whole, *others))
+
+
+def make_plan(request: Request, table: Mapping[str, Op], *, classic: bool = False) -> Plan:
+    """`classic` says that the library will load under one release of torch only."""
     stack = find_stack(request.stack)
+    if request.torch:
+        stack = _for_torch(stack, request.torch, classic)
     if request.cpu not in stack.cpus:
         raise InputError(
             f"stack {stack.name} has no {request.cpu} wheels, because PyPI's torch {stack.torch} "
@@ -67,24 +106,21 @@ def make_plan(request: Request, table: Mapping[str, Op]) -> Plan:
         )
     toolkit, toolkit_notes = named_toolkit(request.toolkit, stack)
     cuda = toolkit.version if toolkit else stack.cuda
-    source = request.arch_source()
-    if source is None:
-        raise InputError(
-            f"no arch list: {request.arch_option} is not given, {ARCH_VARIABLE} is empty and this "
-            f"machine has no GPU; {EXAMPLE}"
-        )
-    arch = parse_arch_list(source[0], origin=source[1], toolkit=cuda)
+    arch = request.arch_list(cuda)
+    _, origin = request.arch_source() or ((), "")
     ops = request.chosen_ops(table)
     nvcc_flags = split_flags(request.nvcc_flags)
 
     def plan_wheel(arch: ArchList) -> WheelPlan:
         planned = tuple(_plan_op(op, arch) for op in ops)
-        contents = [(each.op.name, list(map(str, each.fallback))) for each in planned]
+        unasked = {each.op.name: () if each.op.optional else each.fallback for each in planned}
+        contents = [(name, list(map(str, gaps))) for name, gaps in unasked.items()]
         standard = contents == [(name, []) for name in table] and cuda == stack.cuda
         digest = hashlib.sha256(repr((contents, cuda, nvcc_flags)).encode()).hexdigest()[:8]
         custom = None if standard and not nvcc_flags else digest
         name = FAT if arch.fat else slice_name(arch.images)
-        return WheelPlan(arch, planned, LocalVersion(stack.name, name, custom))
+        torch = torch_label(stack.torch) if classic else ""
+        return WheelPlan(arch, planned, LocalVersion(stack.name, name, custom, torch))
 
     whole = plan_wheel(arch)
     if not request.allow_fallback:
@@ -92,7 +128,7 @@ def make_plan(request: Request, table: Mapping[str, Op]) -> Plan:
     slices, slice_notes = slice_lists(arch, cuda) if request.slice else ([arch], [])
     notes = [*toolkit_notes, *arch.notes, *slice_notes, *_notes(whole, request.cpu)]
     return Plan(
-        origin=source[1],
+        origin=origin,
         stack=stack,
         toolkit=toolkit,
         cuda=cuda,
@@ -105,12 +141,26 @@ def make_plan(request: Request, table: Mapping[str, Op]) -> Plan:
     )
 
 
+def _for_torch(stack: Stack, torch: str, classic: bool) -> Stack:
+    """A stable-ABI library serves every later torch as it is."""
+    release = numbers(torch)
+    if len(release) < 2 or release < numbers(stack.min_torch):
+        raise InputError(
+            f"--torch is {torch!r}, and stack {stack.name} serves {stack.min_torch} and later; "
+            "name such a release, or another --stack"
+        )
+    return replace(stack, torch=dotted((*release, 0)[:3])) if classic else stack
+
+
 def _plan_op(op: Op, arch: ArchList) -> PlannedOp:
     images = {variant: without_shadowed(_images(variant, arch)) for variant in op.variants}
+    gaps = tuple(sm for sm in arch.targets if not op.variants_for(sm))
+    is_absent = op.optional and not op.fallback
     return PlannedOp(
         op,
         images={variant: each for variant, each in images.items() if each},
-        fallback=tuple(sm for sm in arch.targets if not op.variants_for(sm)),
+        fallback=() if is_absent else gaps,
+        absent=gaps if is_absent else (),
     )
 
 
@@ -128,22 +178,19 @@ def _images(variant: Variant, arch: ArchList) -> Iterator[Image]:
             yield typed if typed.sm >= variant.min_sm else Image(variant.min_sm, ptx=True)
 
 
-def slice_lists(arch: ArchList, cuda: tuple[int, ...]) -> tuple[list[ArchList], list[str]]:
-    """One list per SM that was typed. PTX goes with the cubin of its own SM."""
-    cubin_sms = {image.sm for image in arch.cubins}
-    kept = arch.cubins if arch.fat else [image for image in arch.images if image.sm in cubin_sms]
-    groups = groupby(sorted(kept), key=lambda image: image.sm)
-    notes = [f"no slice carries {image}" for image in arch.images if image not in kept]
-    return [arch_list_of(images, cuda) for _, images in groups], notes
-
-
 def _refuse_gaps(ops: Sequence[PlannedOp]) -> None:
-    gaps = [f"  {each.op.name} on {_join(each.fallback)}" for each in ops if each.fallback]
-    if gaps:
-        advice = (
-            "Leave those SMs out, or add --allow-fallback to run these ops in Triton or PyTorch."
-        )
-        raise InputError("\n".join(["there is no CUDA kernel for:", *gaps, advice]))
+    gaps = [each for each in ops if each.fallback and not each.op.optional]
+    if not gaps:
+        return
+    advice = (
+        "add --allow-fallback to run these ops in their fallbacks"
+        if all(each.op.fallback for each in gaps)
+        else "give each op `optional = true` or a `fallback` in the table"
+    )
+    rows = [f"  {each.op.name} on {_join(each.fallback)}" for each in gaps]
+    raise InputError(
+        "\n".join(["there is no CUDA kernel for:", *rows, f"Leave those SMs out, or {advice}."])
+    )
 
 
 def _notes(wheel: WheelPlan, cpu: str) -> Iterator[str]:
@@ -153,6 +200,8 @@ def _notes(wheel: WheelPlan, cpu: str) -> Iterator[str]:
                 yield f"{each.op.name}'s variant {variant.name} needs {_join(promoted)}"
         if each.fallback:
             yield f"{each.op.name} has no kernel for {_join(each.fallback)} and falls back there"
+        if each.absent:
+            yield f"{each.op.name} does not exist on {_join(each.absent)}, and says so when called"
     for sm in wheel.arch.targets:
         if (only_cpu := sm_table()[sm].cpu) not in (None, cpu):
             yield f"{sm} machines are {only_cpu}; their wheel needs --platform {only_cpu}"

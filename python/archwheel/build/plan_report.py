@@ -6,7 +6,7 @@ from typing import Any
 from archwheel.arch.image import choose_image
 from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm, sm_table
-from archwheel.build.plan import Plan, PlannedOp, WheelPlan
+from archwheel.build.plan import Plan, PlannedOp, WheelPlan, with_local
 
 
 def plan_text(plan: Plan, version: str, *, local_versions: bool = True) -> str:
@@ -16,7 +16,11 @@ def plan_text(plan: Plan, version: str, *, local_versions: bool = True) -> str:
         f"Plan for {' '.join(map(_describe, targets))}, from {plan.origin}",
         f"  stack  {stack.name}: CUDA {dotted(plan.cuda)}, torch {stack.torch}, "
         f"Triton {stack.triton}, on {plan.cpu}",
-        *(f"  wheel  {version}+{each.local_version}" for each in plan.wheels if local_versions),
+        *(
+            f"  wheel  {with_local(version, each.local_version)}"
+            for each in plan.wheels
+            if local_versions
+        ),
     ]
     width = max(len(each.op.name) for each in plan.whole.ops)
     for each in plan.whole.ops:
@@ -40,7 +44,7 @@ def plan_json(plan: Plan, version: str) -> str:
         "cuda": dotted(plan.cuda),
         "platform": plan.cpu,
         "wheels": [
-            {"version": f"{version}+{wheel.local_version}", **_contents(wheel)}
+            {"version": with_local(version, wheel.local_version), **_contents(wheel)}
             for wheel in plan.wheels
         ],
         "notes": plan.notes,
@@ -64,6 +68,7 @@ def _contents(wheel: WheelPlan) -> dict[str, Any]:
         "fallback": {
             each.op.name: [str(sm) for sm in each.fallback] for each in wheel.ops if each.fallback
         },
+        "absent": {each.op.name: list(map(str, each.absent)) for each in wheel.ops if each.absent},
     }
 
 
@@ -76,4 +81,4 @@ def _choices(op: PlannedOp, sm: Sm) -> str:
     choices = [
         f"{each.name} as {choose_image(op.images[each], sm)}" for each in op.variants_for(sm)
     ]
-    return ", then ".join(choices) or "no kernel: falls back"
+    return ", then ".join(choices) or ("no kernel" if sm in op.absent else "no kernel: falls back")

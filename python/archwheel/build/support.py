@@ -10,21 +10,22 @@ from zipfile import ZipFile
 
 from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm, sm_table
-from archwheel.build.plan import make_plan
+from archwheel.build.plan import plan_project
 from archwheel.build.process import say
 from archwheel.build.request import Request
-from archwheel.build.source import SourceTree
 from archwheel.build.source_hash import source_hash
 from archwheel.errors import ArchwheelError, GapError
 from archwheel.formats.evidence import PACKAGED_EVIDENCE, Run, format_runs, read_runs, standing
-from archwheel.formats.manifest import MANIFEST_PATH, BuiltVariant, Manifest
+from archwheel.formats.manifest import BuiltVariant, Manifest, manifest_path
+from archwheel.project.model import Project
+from archwheel.project.ops import Op
+from archwheel.project.reader import read_project
 from archwheel.project.stacks import find_stack, stack_table
-from archwheel.project.table import Op
 
 PAGE = "docs/support.md"
 
 
-def support_page(source: SourceTree) -> str:
+def support_page(source: Project) -> str:
     ops = list(source.ops.values())
     runs = _current(source, read_runs(_evidence_path(source)))
     hashes = {op.name: source_hash(source, op, find_stack()) for op in ops}
@@ -50,13 +51,13 @@ def support_page(source: SourceTree) -> str:
     )
 
 
-def write_support_page(source: SourceTree) -> None:
+def write_support_page(source: Project) -> None:
     page = source.root / PAGE
     page.parent.mkdir(exist_ok=True)
     page.write_text(support_page(source), "utf-8")
 
 
-def check_support_page(source: SourceTree) -> None:
+def check_support_page(source: Project) -> None:
     page = source.root / PAGE
     if not page.exists() or page.read_text("utf-8") != support_page(source):
         raise GapError(
@@ -65,7 +66,7 @@ def check_support_page(source: SourceTree) -> None:
         )
 
 
-def merge_evidence(source: SourceTree, files: Sequence[Path]) -> None:
+def merge_evidence(source: Project, files: Sequence[Path]) -> None:
     """Keeps the runs, stored or in `files`, whose images the present sources compile to."""
     path = _evidence_path(source)
     runs = {run for file in (path, *files) for run in read_runs(file)}
@@ -84,7 +85,7 @@ def merge_evidence(source: SourceTree, files: Sequence[Path]) -> None:
 
 
 def _compile_again(
-    source: SourceTree, stack: str, runs: Iterable[Run]
+    source: Project, stack: str, runs: Iterable[Run]
 ) -> dict[tuple[str, str], BuiltVariant]:
     """The variants as they are now, with the images that those runs loaded."""
     variants = {(op.name, each.name): each for op in source.ops.values() for each in op.variants}
@@ -102,17 +103,17 @@ def _compile_again(
 
     request = Request(sorted(arch), ops=sorted(ops), allow_fallback=True, stack=stack)
     with TemporaryDirectory() as out:
-        (wheel,) = build_wheels(make_plan(request, source.ops), Workspace(source, Path(out)))
+        (wheel,) = build_wheels(plan_project(request, source), Workspace(source, Path(out)))
         with ZipFile(wheel) as archive:
-            manifest = Manifest.from_json(archive.read(MANIFEST_PATH))
+            manifest = Manifest.from_json(archive.read(manifest_path(source.package)))
     return {(op, each.name): each for op, built in manifest.ops.items() for each in built.variants}
 
 
-def _evidence_path(source: SourceTree) -> Path:
-    return source.package / PACKAGED_EVIDENCE.name
+def _evidence_path(source: Project) -> Path:
+    return source.package_dir / PACKAGED_EVIDENCE.name
 
 
-def _current(source: SourceTree, runs: Iterable[Run]) -> list[Run]:
+def _current(source: Project, runs: Iterable[Run]) -> list[Run]:
     present = {
         (op.name, stack.name): source_hash(source, op, stack)
         for op in source.ops.values()
@@ -160,7 +161,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if args.check and args.files:
         parser.error("--check changes nothing, so it takes no files")
     try:
-        source = SourceTree(args.source.resolve())
+        source = read_project(args.source)
         if args.check:
             check_support_page(source)
         else:

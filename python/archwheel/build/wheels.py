@@ -4,39 +4,40 @@ import hashlib
 import os
 import re
 import shutil
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
-from archwheel.binary.trace.objects import trace_objects
 from archwheel.build import pack
+from archwheel.build.built_ops import built_ops
 from archwheel.build.compile import FLAG_VARIABLES, Compiler
 from archwheel.build.compiler_cache import compiler_cache
-from archwheel.build.device_code import image_hashes, read_device_code
-from archwheel.build.generate import Compiled
+from archwheel.build.dependencies import provide_dependencies
+from archwheel.build.generate import cmake_folder
 from archwheel.build.jobs import choose_jobs
-from archwheel.build.plan import Plan
+from archwheel.build.plan import Plan, WheelPlan, with_local
 from archwheel.build.process import locked, make_folder, say, step
-from archwheel.build.source import SourceTree
+from archwheel.build.requirements import built_stack, torch_requirement
 from archwheel.build.source_hash import source_hash
-from archwheel.build.toolchain import pinned_triton, provide_toolchain
-from archwheel.build.triton_check import check_triton
+from archwheel.build.toolchain import provide_toolchain
+from archwheel.build.triton_check import checking_triton
 from archwheel.cache import cache_folder
 from archwheel.errors import GapError, InputError
-from archwheel.formats.manifest import BuiltOp, BuiltStack, BuiltVariant, Manifest
+from archwheel.formats.manifest import Manifest
+from archwheel.project.inspection import check_files
+from archwheel.project.model import Project
+from archwheel.slicing import rewrite_wheel, slice_wheel
 from archwheel.verify import require_verified
+from archwheel.verify.own import own_notes
 
 _SPECIAL_TO_TOOLS = re.compile(r"""[,:;$`"'\\\n]""")
 
 
 @dataclass(frozen=True)
 class Workspace:
-    source: SourceTree
+    source: Project
     out: Path
     build_folder: Path | None = None  # build/ in the source tree, unless named
     compiler_cache: bool = True
@@ -58,9 +59,10 @@ class Workspace:
 
 
 def build_wheels(plan: Plan, workspace: Workspace, *, local_versions: bool = True) -> list[Path]:
-    """Delivers all of the plan's wheels, or none."""
-    source = workspace.source
-    source.require_sources(each.op for each in plan.whole.ops if each.images)
+    """Compiles the whole list once and cuts the slices from it. Delivers all of them, or none."""
+    project = workspace.source
+    _check_project(project, plan)
+    requirement = torch_requirement(project, plan)
     jobs = choose_jobs()
     base = workspace.make_build_folder()
     workspace.make_out()
@@ -68,8 +70,10 @@ def build_wheels(plan: Plan, workspace: Workspace, *, local_versions: bool = Tru
         say(f"  note: ignoring {', '.join(ignored)}, which would change the wheel unrecorded")
 
     toolchain = provide_toolchain(plan)
+    dependencies = provide_dependencies(project, plan.stack, toolchain)
     # CMake cannot change compilers in a folder, or follow one that has moved.
-    key = hashlib.sha256(repr((source, base, toolchain, plan.nvcc_flags)).encode()).hexdigest()
+    fixed = (project.root, cmake_folder(project), base, toolchain, plan.nvcc_flags)
+    key = hashlib.sha256(repr(fixed).encode()).hexdigest()
     folder = base / f"{plan.stack.name}-{plan.cpu}-{key[:8]}"
     staging = folder / "wheels"
 
@@ -77,100 +81,66 @@ def build_wheels(plan: Plan, workspace: Workspace, *, local_versions: bool = Tru
         held.enter_context(locked(folder))
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir(parents=True)
-        triton_gaps = held.enter_context(_checking_triton(plan, source))
+        triton_gaps = held.enter_context(checking_triton(plan, project))
         server = compiler_cache(toolchain.sccache, base / "sccache" / folder.name)
         environment = held.enter_context(server) if workspace.compiler_cache else {}
-        compiler = Compiler(source, toolchain, folder, plan.nvcc_flags, jobs, environment)
-        hashes = _source_hashes(source, plan)
-        whole = compiler.compile(plan.whole)
+        compiler = Compiler(
+            project, toolchain, dependencies, folder, plan.nvcc_flags, jobs, environment
+        )
+        hashes = _source_hashes(project, plan)
+        objects = compiler.compile(plan.whole)
+        if hashes != _source_hashes(project, plan):
+            raise GapError("the sources changed while they were compiled; build again")
+
+        ops = built_ops(project, plan.whole, compiler.library, objects, hashes)
+        platform = pack.platform_tag([compiler.library], plan.cpu)
+        draft = pack.pack_library(project, compiler.library, platform, staging / "draft")
+        version = draft.name.split("-")[1]
+        manifest = Manifest(
+            name=project.name,
+            version=with_local(version, plan.whole.local_version) if local_versions else version,
+            package=project.package,
+            namespace=project.namespace,
+            platform=platform,
+            stack=built_stack(project, plan),
+            targets=plan.whole.arch.targets,
+            ops=ops,
+            triton_gaps=triton_gaps(),
+            min_driver=plan.stack.min_driver,
+        )
+        whole = rewrite_wheel(draft, staging, manifest, requires=[requirement])
         wheels = []
-        for index, wheel in enumerate(plan.wheels):
-            linked = index == 0 and wheel.ops == plan.whole.ops
-            compiled = whole if linked else compiler.compile(wheel, donor=whole)
-            if hashes != _source_hashes(source, plan):
-                raise GapError("the sources changed while they were compiled; build again")
-            targets = wheel.arch.targets
-            manifest = Manifest(
-                version=source.version + (f"+{wheel.local_version}" if local_versions else ""),
-                platform=pack.platform_tag([compiler.library], plan.cpu),
-                stack=_built_stack(plan),
-                targets=targets,
-                ops=_built_ops(compiled, hashes),
-                triton_gaps={sm: why for sm, why in triton_gaps().items() if sm in targets},
-            )
-            wheels.append(pack.pack_compiled(source, compiler.library, manifest, staging))
-            _verify(wheels[-1], targets)
+        for wheel in plan.wheels:
+            is_whole = wheel.local_version == plan.whole.local_version
+            wheels.append(whole if is_whole else _cut(whole, wheel, version))
+            _verify(wheels[-1], wheel.arch.targets)
+        for note in own_notes(manifest):
+            say(f"  note: {note}")
         return [pack.deliver(wheel, workspace.out) for wheel in wheels]
 
 
-@contextmanager
-def _checking_triton(plan: Plan, source: SourceTree) -> Iterator[Callable[[], dict[Sm, str]]]:
-    """Checks beside the compile. Yields a function that waits for the gaps."""
-    version = plan.stack.triton
-    triton, storage = pinned_triton(version), cache_folder() / "triton"
-    needed = {each.op.name: each.fallback for each in plan.whole.ops}
-    pool = ThreadPoolExecutor(max_workers=1)
-    checks = [
-        pool.submit(check_triton, triton, [sm], needed, storage, package=source.package)
-        for sm in plan.whole.arch.targets
-    ]
-
-    @cache
-    def gaps() -> dict[Sm, str]:
-        with step(f"Checking each target with Triton {version}"):
-            found = {sm: why for check in checks for sm, why in check.result().items()}
-        for sm, why in found.items():
-            say(f"  warning: Triton {version} cannot serve {sm}; no CUDA op needs it there ({why})")
-        return found
-
-    try:
-        if any(needed.values()):
-            gaps()  # It may fail the build, so it goes first.
-        yield gaps
-    finally:
-        pool.shutdown(cancel_futures=True)
+def _check_project(project: Project, plan: Plan) -> None:
+    check_files(project, (each.op for each in plan.whole.ops if each.images))
+    for each in plan.whole.ops:
+        if each.fallback and not each.op.fallback:
+            raise InputError(
+                f"{each.op.name} has no kernel for {each.fallback[0]} and no fallback to allow; "
+                "give it a `fallback` in the table, or `optional = true` if it may be absent"
+            )
 
 
-def _source_hashes(source: SourceTree, plan: Plan) -> dict[str, str]:
+def _source_hashes(project: Project, plan: Plan) -> dict[str, str]:
     options = [*plan.nvcc_flags, *([plan.cuda] if plan.cuda != plan.stack.cuda else [])]
     ops = (each.op for each in plan.whole.ops)
-    return {op.name: source_hash(source, op, plan.stack, options) for op in ops}
+    return {op.name: source_hash(project, op, plan.stack, options) for op in ops}
 
 
-def _built_stack(plan: Plan) -> BuiltStack:
-    stack = plan.stack
-    return BuiltStack(stack.name, stack.torch, stack.triton, dotted(plan.cuda), stack.min_torch)
-
-
-def _built_ops(compiled: Compiled, hashes: Mapping[str, str]) -> dict[str, BuiltOp]:
-    traced = {(each.op, each.name): each for each in trace_objects(compiled.objects.values())}
-    for each in traced.values():
-        if each.unrecorded:
-            raise GapError(
-                f"{each.op}'s variant {each.name} launches {', '.join(sorted(each.unrecorded))} "
-                "with no record of its shared memory; use launch() from csrc/common/launch.cuh"
-            )
-    units = list(map(read_device_code, compiled.objects.values()))
-    return {
-        each.op.name: BuiltOp(
-            variants=tuple(
-                BuiltVariant(
-                    name=variant.name,
-                    min_sm=variant.min_sm,
-                    max_sm=variant.max_sm,
-                    images=images,
-                    kernels=traced[each.op.name, variant.name].kernels,
-                    source_hash=hashes[each.op.name],
-                    image_hashes=image_hashes(
-                        images, traced[each.op.name, variant.name].kernels, units
-                    ),
-                )
-                for variant, images in each.images.items()
-            ),
-            fallback=each.fallback,
-        )
-        for each in compiled.wheel.ops
-    }
+def _cut(whole: Path, wheel: WheelPlan, version: str) -> Path:
+    """The plan names it, since a slice may be standard where the whole list needs a fallback."""
+    with step(f"Cutting {wheel.local_version}"):
+        (cut,) = slice_wheel(whole, wheel.arch, whole.parent / "cut", together=True)
+    manifest = replace(cut.manifest, version=with_local(version, wheel.local_version))
+    return rewrite_wheel(cut.path, whole.parent, manifest)
 
 
 def _verify(wheel: Path, targets: Sequence[Sm]) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from archwheel import __version__
+from archwheel.cli.streams import steady_streams
 from archwheel.errors import ArchwheelError, ToolchainError
 
 # Each is a module here with `add_arguments(parser)` and `run(args) -> int`. Only the one that is
@@ -24,12 +25,15 @@ COMMANDS = {
     "doctor": "explain why it will or will not run here",
     "selftest": "check each op and variant on the local GPUs",
 }
+# It tests archwheel's own ops, so it lives with them and is no part of the tool.
+_ELSEWHERE = {"selftest": "archwheel.selftest.command"}
 
 _INTERRUPTED = 130
 _BROKEN_PIPE = 141
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    steady_streams()
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(
         prog="archwheel", description="CUDA wheels per GPU architecture, proven from the binary."
@@ -39,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     for name, summary in COMMANDS.items():
         subparser = subparsers.add_parser(name, help=summary, description=summary)
         if words[:1] == [name]:
-            command = import_module(f"archwheel.cli.{name}")
+            command = import_module(_ELSEWHERE.get(name, f"archwheel.cli.{name}"))
             command.add_arguments(subparser)
             subparser.set_defaults(run=command.run)
     args = parser.parse_args(words)

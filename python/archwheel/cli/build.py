@@ -2,6 +2,7 @@
 
 import argparse
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 from archwheel.build.foreign.plan import Options
@@ -9,19 +10,21 @@ from archwheel.build.foreign.source import Source, is_project, looks_like_source
 from archwheel.build.foreign.wheels import build_foreign
 from archwheel.build.foreign.workspace import open_copy
 from archwheel.build.pack import deliver, pack_tools
-from archwheel.build.plan import make_plan
+from archwheel.build.plan import plan_project
 from archwheel.build.plan_report import plan_text
 from archwheel.build.process import say
-from archwheel.build.source import find_source, is_source
 from archwheel.build.wheels import Workspace, build_wheels
 from archwheel.cli.plan import add_build_options, read_request
 from archwheel.errors import InputError
+from archwheel.project.reader import find_project, is_table_project
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_build_options(parser)
+    add_build_options(parser, "a folder, an sdist or a requirement (default: here)")
+    parser.add_argument(
+        "--torch", metavar="VERSION", help="the torch to build against (default: the stack's)"
+    )
     add = parser.add_argument_group("for a project with no [tool.archwheel] table").add_argument
-    add("--torch", metavar="VERSION", help="the torch to build against (default: the stack's)")
     for names, dest, metavar, summary in (
         (["--ignore"], "ignore", "NAME", "accept the gaps of this op or library; * matches"),
         (["--with"], "requires", "REQUIREMENT", "a build requirement that it does not declare"),
@@ -31,11 +34,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def open_workspace(args: argparse.Namespace, default_out: str) -> Workspace:
-    source = find_source(args.source)
+    source = find_project(args.source)
     if source is None:
         raise InputError(
-            "there are no sources here; run this in a checkout or an unpacked sdist of archwheel, "
-            "or name one as SOURCE"
+            "there are no sources here; run this in a project's folder, or name one as SOURCE"
         )
     out = args.out or source.root / default_out
     return Workspace(source, out, args.build_dir, not args.no_compiler_cache)
@@ -48,11 +50,11 @@ def run(args: argparse.Namespace) -> int:
 
 def _build(args: argparse.Namespace) -> list[Path]:
     source = _named_source(args)
-    if source is None or (source.folder and is_source(source.folder)):
+    if source is None or (source.folder and is_table_project(source.folder)):
         return _build_table_project(args, source.folder if source else None)
     args.out = args.out or Path("dist").absolute()
     with open_copy(source, args.build_dir, args.out) as workspace:
-        if is_source(workspace.project):
+        if is_table_project(workspace.project):
             return _build_table_project(args, workspace.project)
         options = Options(
             args.torch, args.ignore, args.requires, args.settings, not args.no_compiler_cache
@@ -72,13 +74,13 @@ def _named_source(args: argparse.Namespace) -> Source | None:
 
 
 def _build_table_project(args: argparse.Namespace, folder: Path | None) -> list[Path]:
-    if args.torch or args.ignore or args.requires or args.settings:
+    if args.ignore or args.requires or args.settings:
         raise InputError(
-            "--torch, --ignore, --with and -C are for a project with no [tool.archwheel] table; "
-            "here --stack chooses torch, and --allow-fallback accepts a gap"
+            "--ignore, --with and -C are for a project with no [tool.archwheel] table; "
+            "here `optional` in the table, or --allow-fallback, accepts a gap"
         )
     args.source = folder
-    request = read_request(args)
+    request = replace(read_request(args), torch=args.torch)
     workspace = open_workspace(args, default_out="dist")
     source = workspace.source
     if request.tools_only:
@@ -86,7 +88,7 @@ def _build_table_project(args: argparse.Namespace, folder: Path | None) -> list[
         with tempfile.TemporaryDirectory() as staging:
             wheels = [deliver(pack_tools(source, Path(staging)), workspace.out)]
     else:
-        plan = make_plan(request, source.ops)
+        plan = plan_project(request, source)
         # First, because an unquoted 8.6;12.1 arrives as 8.6.
         say(plan_text(plan, source.version))
         wheels = build_wheels(plan, workspace)

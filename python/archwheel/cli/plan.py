@@ -5,16 +5,19 @@ import sys
 from pathlib import Path
 
 from archwheel import __version__
-from archwheel.build.plan import make_plan
+from archwheel.build.plan import make_plan, plan_project
 from archwheel.build.plan_report import plan_json, plan_text
 from archwheel.build.request import ARCH_VARIABLE, Request
-from archwheel.build.source import find_source, is_source
 from archwheel.errors import InputError
+from archwheel.project.inspection import check_files
+from archwheel.project.reader import find_project, is_table_project
 from archwheel.project.stacks import stack_table
 from archwheel.project.table import kernel_table
 
+TABLE_SOURCE = "a folder with a [tool.archwheel] table (default: here)"
 
-def add_build_options(parser: argparse.ArgumentParser) -> None:
+
+def add_build_options(parser: argparse.ArgumentParser, source_help: str = TABLE_SOURCE) -> None:
     add = parser.add_argument
     for option, summary in (
         (
@@ -29,13 +32,13 @@ def add_build_options(parser: argparse.ArgumentParser) -> None:
     add("--allow-fallback", action="store_true", help="accept SMs for which an op has no kernel")
     add("--manylinux", action="store_true", help="use conda-forge's compiler for glibc 2.28")
     add("--nvcc-flags", default="", metavar="FLAGS", help="for example --nvcc-flags=-lineinfo")
-    add_common_options(parser, default_out="dist")
+    add_common_options(parser, "dist", source_help)
 
 
-def add_common_options(parser: argparse.ArgumentParser, default_out: str) -> None:
+def add_common_options(parser: argparse.ArgumentParser, default_out: str, source_help: str) -> None:
     """Those that `archwheel release` takes too."""
     add = parser.add_argument
-    add("source", nargs="?", metavar="SOURCE", help="a checkout or unpacked sdist (default: here)")
+    add("source", nargs="?", metavar="SOURCE", help=source_help)
     add("--stack", default="default", metavar="NAME", help=f"{', '.join(stack_table())} or newest")
     add("--platform", metavar="CPU", help="x86_64 or aarch64 (default: this machine's)")
     add("--toolkit", metavar="DIR", help="a CUDA toolkit to use instead of the pinned one")
@@ -47,7 +50,7 @@ def add_common_options(parser: argparse.ArgumentParser, default_out: str) -> Non
 def read_request(args: argparse.Namespace) -> Request:
     # A list takes every word after it, the source folder too.
     for words in (args.arch, args.ops):
-        if args.source is None and len(words) > 1 and is_source(Path(words[-1])):
+        if args.source is None and len(words) > 1 and is_table_project(Path(words[-1])):
             args.source = words.pop()
     return Request(
         arch=args.arch,
@@ -69,10 +72,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     request = read_request(args)
-    source = find_source(args.source)
+    source = find_project(args.source)
     if request.tools_only:
         raise InputError("the arch list `none` compiles nothing, so there is no plan to show")
-    plan = make_plan(request, source.ops if source else kernel_table())
+    plan = plan_project(request, source) if source else make_plan(request, kernel_table())
+    if source:
+        check_files(source, (each.op for each in plan.whole.ops if each.images))
     version = source.version if source else __version__
     if args.json:
         for note in plan.notes:

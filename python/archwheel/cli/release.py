@@ -17,12 +17,12 @@ from archwheel.build.release import (
 )
 from archwheel.build.request import Request
 from archwheel.cli.build import open_workspace
-from archwheel.cli.plan import add_common_options
+from archwheel.cli.plan import TABLE_SOURCE, add_common_options
 from archwheel.index.add import add_files
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_common_options(parser, default_out="dist/index")
+    add_common_options(parser, "dist/index", TABLE_SOURCE)
     add = parser.add_argument
     add("--no-index", action="store_true", help="leave plain files in the output folder")
     add("--any-glibc", action="store_true", help="use this machine's compiler, whatever its glibc")
@@ -37,7 +37,7 @@ def run(args: argparse.Namespace) -> int:
     workspace.make_out()
     with tempfile.TemporaryDirectory() as folder:
         files = build_release(plan, replace(workspace, out=Path(folder)))
-        check_release(files, any_glibc=args.any_glibc)
+        check_release(files, any_glibc=args.any_glibc, project=workspace.source)
         sizes = [f"{file.stat().st_size / MEGABYTE:6.2f} MB  {file.name}" for file in files]
         if args.no_index:
             for file in files:

@@ -17,7 +17,7 @@ from archwheel.cli.long_task import (
     default_jobs,
     progress_bar,
 )
-from archwheel.cli.streams import steady_streams, write_result
+from archwheel.cli.streams import write_result
 from archwheel.errors import GapError, InputError, ToolchainError
 from archwheel.runtime.installers import INSTALLER_NAMES
 from archwheel.verify import FAIL_LEVELS, Report, Verdict, render_text, verify_paths
@@ -104,7 +104,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    steady_streams()
     asked = parse_arch_list(args.arch) if args.arch else ArchList((), ())
     for note in asked.notes:
         print(f"archwheel: {note}", file=sys.stderr)

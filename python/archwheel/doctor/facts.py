@@ -11,12 +11,17 @@ from archwheel.arch.image import Image, choose_image
 from archwheel.arch.sm import Sm
 from archwheel.doctor.isolation import Isolated
 from archwheel.errors import InputError
-from archwheel.formats.manifest import Manifest, installed_manifest
+from archwheel.formats.manifest import Manifest, installed_manifest, installed_path
 from archwheel.index.machine import installed_torch
 from archwheel.runtime.fit import numbers
 from archwheel.runtime.support import Rejection
-from archwheel.runtime.triton_probe import Assembler, broken_triton, find_assembler, probe_triton
-from archwheel.triton_kernels.configs import TRITON_MIN_SM
+from archwheel.runtime.triton_probe import (
+    TRITON_MIN_SM,
+    Assembler,
+    broken_triton,
+    find_assembler,
+    probe_triton,
+)
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,7 @@ def _torch_steps(facts: Facts) -> Iterator[Facts]:
     facts = replace(facts, torch=Torch(str(torch.__version__), torch.version.cuda, tuple(images)))
     yield facts
 
-    setup = import_module("archwheel.ops.loader").setup()
+    setup = import_module("archwheel.runtime.loader").load(installed_path("archwheel"))
     yield replace(facts, load_error=setup.load_error)
     if facts.local.gpus and not facts.named and torch.version.cuda and setup.driver_cuda:
         torch.cuda.init()

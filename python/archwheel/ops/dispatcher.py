@@ -1,6 +1,5 @@
 """Acts on the choice of back end: warns, refuses, and steps down when Triton fails."""
 
-import os
 import sys
 import warnings
 from collections.abc import Callable, Mapping
@@ -11,23 +10,13 @@ from typing import NamedTuple
 import torch
 
 from archwheel.arch.sm import Sm
-from archwheel.errors import GapError, InputError
 from archwheel.ops import loader
 from archwheel.runtime.choice import check_op_name, choose, split_backend
-from archwheel.runtime.support import Cause, Rejection, Support
+from archwheel.runtime.loader import STRICT_VARIABLE, device_sm, find_device, is_on
+from archwheel.runtime.support import BackendError, Cause, FallbackWarning, Rejection, Support
 from archwheel.triton_kernels.configs import BFLOAT16_MIN_SM, TRITON_OPS
 
-STRICT_VARIABLE = "ARCHWHEEL_STRICT"
-
-_OFF = ("", "0", "false", "no", "off")
-
-
-class BackendError(GapError, RuntimeError):
-    """No acceptable back end can serve a call."""
-
-
-class FallbackWarning(UserWarning):
-    """A GPU call is served by a slower back end than cuda."""
+__all__ = ["STRICT_VARIABLE", "BackendError", "FallbackWarning", "device_sm"]
 
 
 class Backends(NamedTuple):
@@ -42,7 +31,6 @@ class Backends(NamedTuple):
 
 
 _choices: dict[tuple[object, ...], Support] = {}
-_sms: dict[torch.device, Sm] = {}
 _triton_failures: dict[tuple[str, Sm], Rejection] = {}
 _warned: set[tuple[str, torch.device]] = set()
 
@@ -58,14 +46,7 @@ def support(op_name: str, device: torch.device | str | int | None = None) -> Sup
     """
     op = op_name.removeprefix("archwheel::") if isinstance(op_name, str) else op_name
     check_op_name(op)
-    if device is None:
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    try:
-        place = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
-        sm = device_sm(place)
-    except (RuntimeError, AssertionError, TypeError) as error:
-        raise InputError(f"`device` {device!r} cannot be used: {error}") from error
-    return _choose(op, place, sm, None, {})
+    return _choose(op, *find_device(device), None, {})
 
 
 def loadable_variants(op: str, device: torch.device) -> list[Support]:
@@ -74,15 +55,6 @@ def loadable_variants(op: str, device: torch.device) -> list[Support]:
     built = manifest.ops[op].variants if manifest and op in manifest.ops else ()
     choices = [_choose(op, device, device_sm(device), f"cuda:{each.name}", {}) for each in built]
     return [choice for choice in choices if choice.backend]
-
-
-def device_sm(device: torch.device) -> Sm | None:
-    sm = _sms.get(device)
-    if sm is None and device.type == "cuda" and not torch.version.hip:
-        sm = Sm(*torch.cuda.get_device_capability(device))
-        if device.index is not None:
-            _sms[device] = sm
-    return sm
 
 
 def dtype_gaps(first: torch.Tensor) -> dict[str, str]:
@@ -114,7 +86,7 @@ def dispatch(
     if device.type == "meta":
         return
     steps_down = forced is None and device.type == "cuda"
-    if steps_down and _is_on(STRICT_VARIABLE):
+    if steps_down and is_on(STRICT_VARIABLE):
         raise BackendError(
             f"{op} on {device} would fall back to the {choice.backend} back end, and "
             f"{STRICT_VARIABLE} forbids that:{choice.reasons}"
@@ -198,11 +170,7 @@ def _is_capturing(device: torch.device) -> bool:
 
 
 def triton_is_interpreted() -> bool:
-    return _is_on("TRITON_INTERPRET")
-
-
-def _is_on(variable: str) -> bool:
-    return os.environ.get(variable, "").strip().lower() not in _OFF
+    return is_on("TRITON_INTERPRET")
 
 
 def _caller_level() -> int:

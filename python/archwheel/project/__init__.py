@@ -1,1 +1,1 @@
-"""What a project is: its table of ops, and the stacks that it builds with."""
+"""What a project is: its table of ops, and the stacks that it is built with."""

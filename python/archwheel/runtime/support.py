@@ -5,6 +5,15 @@ from enum import StrEnum
 
 from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
+from archwheel.errors import GapError
+
+
+class BackendError(GapError, RuntimeError):
+    """No acceptable back end can serve a call."""
+
+
+class FallbackWarning(UserWarning):
+    """A GPU call is served by a slower back end than cuda."""
 
 
 class Cause(StrEnum):
@@ -33,7 +42,7 @@ class Support:
     op: str
     # None for a device that is not an NVIDIA GPU.
     sm: Sm | None
-    # None only if the caller forced a back end that cannot serve.
+    # None if nothing serves: the op does not exist there, or a forced back end cannot.
     backend: str | None
     rejected: tuple[Rejection, ...] = ()
     # Set for the cuda back end.

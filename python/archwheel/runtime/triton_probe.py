@@ -14,6 +14,8 @@ from archwheel.project.stacks import find_stack
 from archwheel.runtime.fixes import assembler_fix, torch_fix
 from archwheel.runtime.support import Cause, Rejection
 
+TRITON_MIN_SM = Sm(7, 5)
+
 _EMPTY_KERNEL = ".version 6.4 .target sm_75 .address_size 64 .visible .entry probe() { ret; }"
 _TIMEOUT_SECONDS = 60
 

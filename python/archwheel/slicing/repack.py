@@ -67,7 +67,9 @@ class Repacker:
             )
         dist_info = f"{stem}.dist-info"
         texts = {f"{dist_info}/{name}": text for name, text in (extra or {}).items()}
-        texts[f"{dist_info}/METADATA"] = _metadata(original, manifest.version, requires)
+        texts[f"{dist_info}/METADATA"] = changed_metadata(
+            original.metadata_file("METADATA"), manifest.version, requires
+        )
         texts[f"{dist_info}/WHEEL"] = _wheel_file(original, manifest.platform)
         home = manifest_path(manifest.package) if manifest.package else None
         texts[home or f"{dist_info}/{DIST_INFO_FILE}"] = _manifest_text(original, manifest)
@@ -140,8 +142,8 @@ def _manifest_text(original: Original, manifest: Manifest) -> bytes:
     return manifest.to_json_like(original.read(original.manifest_path)).encode()
 
 
-def _metadata(original: Original, version: str, requires: Sequence[str]) -> bytes:
-    text = _with_field(original.metadata_file("METADATA"), "Version", [version])
+def changed_metadata(text: bytes, version: str, requires: Sequence[str]) -> bytes:
+    text = _with_field(text, "Version", [version])
     names = set(map(required_name, requires)) - {None}
     return _with_field(text, "Requires-Dist", requires, lambda old: required_name(old) in names)
 

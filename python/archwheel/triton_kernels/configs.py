@@ -3,13 +3,14 @@
 from typing import Any
 
 from archwheel.arch.sm import Sm
+from archwheel.runtime import triton_probe
 
 Config = dict[str, Any]
 
 TRITON_OPS = ("sink_attention", "mxfp4_moe")
 # Checked like an op by the build, but asks only whether Triton's assembler knows the SM.
 ASSEMBLER = "assembler"
-TRITON_MIN_SM = Sm(7, 5)
+TRITON_MIN_SM = triton_probe.TRITON_MIN_SM
 BFLOAT16_MIN_SM = Sm(8, 0)
 
 MAX_HEAD_DIM = 128

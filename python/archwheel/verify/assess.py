@@ -12,7 +12,7 @@ from archwheel.verify.keep import is_nvidias
 from archwheel.verify.library import Library
 from archwheel.verify.loading import LoadReport, check_loading
 from archwheel.verify.manifest_check import differences
-from archwheel.verify.own import judge_own
+from archwheel.verify.own import judge_own, own_notes
 from archwheel.verify.results import DistributionRow, InputSummary, Problem, Report, Row
 from archwheel.verify.sources.distribution import Distribution
 from archwheel.verify.verdict import Verdict, worst_verdict
@@ -74,6 +74,7 @@ def assess(
         (report.doubts if problem.verdict is Verdict.DOUBT else report.problems).append(problem)
 
     report.manifests += found.manifests.values()
+    report.notes += (note for each in found.manifests.values() for note in own_notes(each))
     report.ops += (op for part in parts.values() for op in part.ops)
     report.libraries += (
         part.row

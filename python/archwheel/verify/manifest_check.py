@@ -1,4 +1,4 @@
-"""Every difference between our manifest and our library, in either direction."""
+"""Every difference between a table project's manifest and its library, in either direction."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
 from archwheel.arch.image import Image
 from archwheel.arch.parse import dotted
+from archwheel.binary.body import is_probe
 from archwheel.binary.host import HostNeeds
 from archwheel.formats.manifest import BuiltVariant, Manifest
 from archwheel.formats.platform_tag import parse_linux_tag
@@ -17,13 +18,18 @@ from archwheel.verify.names import short_name
 from archwheel.verify.results import Problem
 
 if TYPE_CHECKING:
-    from archwheel.binary.trace.results import LibraryTrace, TracedVariant
+    from archwheel.binary.trace.results import LibraryTrace, TracedOp, TracedVariant
 
 _MISMATCH = "manifest-mismatch"
 
 
-def qualified(op: str) -> str:
-    return f"archwheel::{op}"
+def qualified(manifest: Manifest, op: str) -> str:
+    return f"{manifest.namespace}::{op}"
+
+
+def has_variant_records(library: Library) -> bool:
+    """With them, every kernel and launch is accounted for. Ordinary code promises less."""
+    return bool(library.trace and library.trace.variants)
 
 
 def differences(manifest: Manifest, library: Library, wheel_name: str | None) -> Iterator[Problem]:
@@ -35,27 +41,32 @@ def differences(manifest: Manifest, library: Library, wheel_name: str | None) ->
     yield from _host(manifest, library.needs)
     if wheel_name:
         yield from _wheel_name(manifest, library.needs, wheel_name)
-    yield from _kernels(manifest, library)
-    if library.trace is not None:
+    if library.trace is not None and library.trace.variants:
+        yield from _kernels(manifest, library)
         yield from _registrations(manifest, library.trace)
         yield from _variants(manifest, library.trace)
+    else:
+        yield from _ordinary_ops(manifest, library)
 
 
 def _variants_of(manifest: Manifest) -> Iterator[tuple[str, BuiltVariant]]:
     for name, op in manifest.ops.items():
-        yield from ((qualified(name), variant) for variant in op.variants)
+        yield from ((qualified(manifest, name), variant) for variant in (*op.variants, *op.cut))
 
 
 def _targets(manifest: Manifest) -> Iterator[Problem]:
     if not manifest.targets or not manifest.ops:
         yield Problem(_MISMATCH, "the manifest lists no target or no op")
     for name, op in manifest.ops.items():
-        for sm in sorted({*manifest.targets, *op.fallback}):
+        declared = {*op.fallback, *op.absent}
+        for sm in sorted({*manifest.targets, *declared}):
             images = [image for variant in op.variants if (image := variant.image_for(sm))]
-            if any(not image.ptx for image in images) == (sm in op.fallback):
-                claim = "both a kernel and" if sm in op.fallback else "neither a kernel nor"
-                message = f"the manifest gives {qualified(name)} {claim} a fallback on {sm}"
-                yield Problem(_MISMATCH, message, qualified(name), sm=sm)
+            if any(not image.ptx for image in images) == (sm in declared):
+                claim = "both a kernel and" if sm in declared else "neither a kernel nor"
+                message = (
+                    f"the manifest gives {qualified(manifest, name)} {claim} a fallback on {sm}"
+                )
+                yield Problem(_MISMATCH, message, qualified(manifest, name), sm=sm)
 
 
 def _host(manifest: Manifest, needs: HostNeeds) -> Iterator[Problem]:
@@ -107,11 +118,13 @@ def _kernels(manifest: Manifest, library: Library) -> Iterator[Problem]:
             yield Problem(_MISMATCH, message, owners[kernel], kernel, image.sm)
 
 
-def _absent_images(op: str, variant: BuiltVariant, library: Library) -> Iterator[Problem]:
+def _absent_images(
+    op: str, variant: BuiltVariant, library: Library, exactly: bool = True
+) -> Iterator[Problem]:
     """A kernel borrowed from another variant has that one's images, which must reach as far."""
     found = {kernel: library.copies(kernel) or [{}] for kernel in variant.kernels}
     for image in variant.images:
-        is_there = any(image in copy for copies in found.values() for copy in copies)
+        is_there = not exactly or any(image in copy for copies in found.values() for copy in copies)
         for kernel, copies in found.items():
             covered = all(
                 any(each.ptx == image.ptx and each.runs_on(image.sm) for each in copy)
@@ -123,6 +136,28 @@ def _absent_images(op: str, variant: BuiltVariant, library: Library) -> Iterator
                     f"and {short_name(kernel)} has no such image"
                 )
                 yield Problem(_MISMATCH, message, op, kernel, image.sm)
+
+
+def _ordinary_ops(manifest: Manifest, library: Library) -> Iterator[Problem]:
+    """Such code may hold kernels that no op launches, and ops whose kernels were left out."""
+    registered: dict[str, list[TracedOp]] = {}
+    for traced in library.trace.ops if library.trace else ():
+        registered.setdefault(traced.name.partition(".")[0], []).append(traced)
+    for name, op in manifest.ops.items():
+        for variant in op.variants:
+            yield from _absent_images(qualified(manifest, name), variant, library, exactly=False)
+            entry = qualified(manifest, variant.entry or name)
+            overloads = registered.get(entry, [])
+            if library.trace and not overloads:
+                yield Problem(
+                    _MISMATCH, f"the manifest lists {entry}, which is not registered", entry
+                )
+            elif overloads and not any(each.untraced for each in overloads):
+                reached = {kernel for each in overloads for kernel in each.kernels}
+                others = {key for each in (*op.variants, *op.cut) for key in each.kernels}
+                for kernel in sorted((variant.kernels.keys() - reached) | (reached - others)):
+                    if not is_probe(kernel):
+                        yield _kernel_differs(entry, entry, kernel, kernel in reached)
 
 
 def _registrations(manifest: Manifest, trace: LibraryTrace) -> Iterator[Problem]:
@@ -145,7 +180,9 @@ def _registrations(manifest: Manifest, trace: LibraryTrace) -> Iterator[Problem]
 
 def _variants(manifest: Manifest, trace: LibraryTrace) -> Iterator[Problem]:
     listed = {(op, variant.name): variant for op, variant in _variants_of(manifest)}
-    compiled = {(qualified(variant.op), variant.name): variant for variant in trace.variants}
+    compiled = {
+        (qualified(manifest, variant.op), variant.name): variant for variant in trace.variants
+    }
     for op, name in sorted(listed.keys() ^ compiled.keys()):
         only = "manifest" if (op, name) in listed else "library"
         yield Problem(_MISMATCH, f"variant {name} of {op} is only in the {only}", op)
@@ -158,7 +195,7 @@ def _launches(op: str, listed: BuiltVariant, compiled: TracedVariant) -> Iterato
     for kernel in sorted(compiled.unrecorded):
         message = (
             f"{subject} launches {short_name(kernel)} with no record of its shared memory; "
-            "use launch<Kernel, SharedBytes> from common/launch.cuh"
+            "use launch<Kernel, SharedBytes> from launch.cuh"
         )
         yield Problem("unrecorded-launch", message, op, kernel)
     for kernel in sorted((listed.kernels.keys() ^ compiled.kernels.keys()) - compiled.unrecorded):

@@ -1,4 +1,4 @@
-"""The verdict on one of our own libraries: stricter, since its manifest says what was meant."""
+"""The verdict on a table project's library: stricter, since its manifest says what was meant."""
 
 from collections.abc import Iterator, Sequence
 
@@ -8,13 +8,13 @@ from archwheel.formats.manifest import BuiltOp, BuiltVariant, Manifest
 from archwheel.verify.judge import kernel_verdicts, status_problem
 from archwheel.verify.kernels import no_image_reason
 from archwheel.verify.library import Library
-from archwheel.verify.manifest_check import qualified
+from archwheel.verify.manifest_check import has_variant_records, qualified
 from archwheel.verify.names import short_name
 from archwheel.verify.results import OpRow, Problem
 from archwheel.verify.status import Judgement, Status, worst
 from archwheel.verify.verdict import Verdict
 
-_PASSING = (Status.NATIVE, Status.FALLBACK)
+_PASSING = (Status.NATIVE, Status.FALLBACK, Status.ABSENT, Status.HOST)
 # The stable ABI. torch gives its symbols no versions, as every other library that we link does.
 _TORCH_PREFIXES = ("aoti_torch_", "torch_")
 
@@ -28,7 +28,9 @@ def judge_own(
         failing = {sm: _failing(op, sm, library, targets) for sm in targets}
         verdicts = {sm: worst(each or [Judgement(Status.NATIVE)]) for sm, each in failing.items()}
         kernels = {kernel for variant in op.variants for kernel in variant.kernels}
-        rows.append(row := OpRow(qualified(name), library.path, origin, verdicts, len(kernels)))
+        rows.append(
+            row := OpRow(qualified(manifest, name), library.path, origin, verdicts, len(kernels))
+        )
         problems += (
             status_problem(row, sm, verdict)
             for sm, each in failing.items()
@@ -45,25 +47,43 @@ def judge_own(
             verdict=Verdict.BROKEN,
         )
         for name in library.unbound_imports
-        if not name.startswith(_TORCH_PREFIXES)
+        if not name.startswith(_TORCH_PREFIXES) and not manifest.stack.classic_abi
     )
     problems += (Problem("unreadable-image", error) for error in library.unreadable)
     return rows, problems
+
+
+def own_notes(manifest: Manifest) -> Iterator[str]:
+    for name, op in manifest.ops.items():
+        kernels = sorted(
+            {short_name(each) for variant in op.variants for each in variant.unchecked}
+        )
+        if kernels:
+            more = f" and {len(kernels) - 3} more" if len(kernels) > 3 else ""
+            yield (
+                f"{qualified(manifest, name)}: the dynamic shared memory of "
+                f"{', '.join(kernels[:3])}{more} could not be checked; launch<> from "
+                "<archwheel/launch.cuh> puts it on record"
+            )
 
 
 def _failing(op: BuiltOp, sm: Sm, library: Library, targets: Sequence[Sm]) -> list[Judgement]:
     """Whatever is less than native in the variants that dispatch may choose."""
     variants = op.variants_for(sm)
     if not variants and sm in op.fallback:
-        return [
-            Judgement(Status.FALLBACK, "it has no kernel for this GPU, as --allow-fallback allowed")
-        ]
+        return [Judgement(Status.FALLBACK, "it has no kernel for this GPU, and falls back there")]
+    if not variants and sm in op.absent:
+        reason = "its table says that it does not exist on this GPU, and a call says so too"
+        return [Judgement(Status.ABSENT, reason)]
     if not variants:
         images = sorted({image for variant in op.variants for image in variant.images})
         usable = not images or choose_image(images, sm)
         reason = "no variant serves this GPU" if usable else no_image_reason(images, sm)
         return [Judgement(Status.MISSING, reason, min(_all_kernels(op.variants), default=None))]
-    if idle := [variant.name for variant in variants if not variant.kernels]:
+    idle = [variant.name for variant in variants if not variant.kernels]
+    if len(idle) == len(variants) and not has_variant_records(library):
+        return [Judgement(Status.HOST, "it launches no kernel of its own")]
+    if idle and has_variant_records(library):
         return [Judgement(Status.MISSING, f"variant {idle[0]} launches no kernel")]
     column = targets.index(sm)
     verdicts = (
@@ -85,7 +105,7 @@ def _idle_images(
         for copy in library.copies(kernel):
             chosen = {choose_image(copy, sm) for sm in targets}
             for image, compiled in copy.items():
-                if compiled.body.is_stub and image not in chosen:
+                if compiled.body.is_stub and image not in chosen and image in variant.images:
                     message = (
                         f"{op}: the {image} code of {short_name(kernel)} {compiled.body.value}"
                     )
@@ -94,7 +114,8 @@ def _idle_images(
 
 def _shared_memory(op: str, variant: BuiltVariant, library: Library) -> Iterator[Problem]:
     """On every SM that dispatch would give the variant to, target or not."""
-    recorded = library.trace.launches if library.trace else {}
+    trace = library.trace
+    recorded = {**trace.shared_requests, **trace.launches} if trace else {}
     for kernel, declared in variant.kernels.items():
         dynamic = max(declared, recorded.get(kernel, 0))
         compiled = {image: each for copy in library.copies(kernel) for image, each in copy.items()}

@@ -1,0 +1,5 @@
+#include "common/register.h"
+
+#include "mxfp4_moe/op.h"
+
+ARCHWHEEL_REGISTER_OP(mxfp4_moe)

@@ -1,0 +1,5 @@
+from ._archwheel import *  # noqa: F403
+
+
+def slow_spare(x):
+    return -1
