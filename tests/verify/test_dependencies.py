@@ -10,11 +10,13 @@ BODIES = {
     "kernels": "void launch_hopper(int*); void launch_far(int* x, int) { launch_hopper(x); }",
     "opaque": "#include <dlfcn.h>\nvoid launch_far(int* x, int) { dlsym(x, (char*)x); }",
 }
+# More code than is read of a library that has neither ops nor kernels.
+BODIES["large"] = BODIES["opaque"] + '\nasm(".text\\n.skip 3000000");'
 
 
 @pytest.fixture(scope="module")
 def built(made_once, toolkit, theirs):
-    """Three builds of libfar_away.so, and an op that calls it, with and without CUDA."""
+    """Several builds of libfar_away.so, and an op that calls it, with and without CUDA."""
 
     def build(folder):
         for name, body in BODIES.items():
@@ -62,4 +64,25 @@ def test_go_between_in_the_same_wheel_is_followed(built, tmp_path):
     files = {"toy/ops.so": built / "cpu.so", "far/libfar_away.so": built / "kernels.so"}
     assert table(verify(wheel_of(tmp_path, files), "8.6", "9.0").ops) == {
         "toy::far": "missing native"
+    }
+
+
+def test_library_too_large_to_follow_is_harmless_without_cuda(built, tmp_path):
+    files = {"toy/ops.so": built / "cuda.so", "far/libfar_away.so": built / "large.so"}
+    assert table(verify(wheel_of(tmp_path, files), "9.0").ops) == {"toy::far": "host"}
+
+
+def test_ops_of_a_library_that_compiles_its_kernels_are_a_doubt(toolkit, tmp_path):
+    (tmp_path / "jit.cpp").write_text(
+        f"""{BODIES["opaque"]}
+        extern "C" int nvrtcCompileProgram();
+        void launch_compiled(int*, int) {{ nvrtcCompileProgram(); }}"""
+    )
+    ops = compile_ops(toolkit, tmp_path / "ops.o", ["far", "compiled"])
+    library = link(toolkit, tmp_path / "jit.so", "-fPIC", ops, tmp_path / "jit.cpp")
+    report = verify(wheel_of(tmp_path, {"toy/jit.so": library}, "nvidia-cuda-nvrtc"), "9.0")
+    assert set(table(report.ops).values()) == {"unknown"}
+    assert {(each.op, each.code) for each in report.doubts if each.op} == {
+        ("toy::far", "compiled-at-run-time"),
+        ("toy::compiled", "compiled-at-run-time"),
     }

@@ -52,6 +52,7 @@ def test_guarded_helper_is_a_doubt(guards):
     [
         "int nvrtcCompileProgram(); int f() { return nvrtcCompileProgram(); }",
         'const char* f() { return "libnvrtc.so.13"; }',
+        'const char* f() { return "nvvm/libdevice/libdevice.10.bc"; }',
     ],
 )
 @pytest.mark.parametrize("has_kernels", [True, False])

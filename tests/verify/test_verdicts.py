@@ -4,8 +4,10 @@ import shutil
 
 import pytest
 
+from archwheel.arch.parse import parse_arch_list
 from archwheel.arch.sm import Sm
 from archwheel.errors import GapError, InputError
+from archwheel.slicing import slice_wheel
 from archwheel.verify import render_text, require_verified
 from tests.verify.helpers import install, verdicts, verify, wheel_of
 
@@ -67,11 +69,13 @@ def test_require_verified_takes_a_level_and_waivers(their_wheel):
         require_verified(their_wheel, hopper, fail_on="runs")
 
 
-def test_main_code_is_what_is_built_for_the_most_gpus(theirs, tmp_path):
+def test_main_code_is_what_is_built_for_the_most_gpus_or_the_oldest(theirs, tmp_path):
     files = {"toy/main.so": theirs / "mixed.so", "toy/extra.so": theirs / "hopper.so"}
     assert verdicts(verify(wheel_of(tmp_path, files), "9.0", "12.0")) == "runs gap"
-    files["toy/extra.so"] = theirs / "portable.so"
+    files["toy/libnvjpeg.so.13"] = theirs / "portable.so"
     assert verdicts(verify(wheel_of(tmp_path, files), "10.0")) == "broken"
+    files["toy/for_older_gpus.so"] = theirs / "portable.so"
+    assert verdicts(verify(wheel_of(tmp_path, files), "10.0")) == "gap"
 
 
 def test_each_distribution_has_its_own_verdicts(cli, theirs, toolkit, tmp_path):
@@ -138,3 +142,21 @@ def test_what_slicing_would_save(cli, theirs):
     dropped = sizes["sm_86"] + sizes["sm_120"]
     assert dropped <= document["inputs"][0]["slicing_saves"]["9.0"] < dropped + 300
     assert "Slicing" not in cli(theirs / "hopper.so", "--arch", "9.0").out
+
+
+def test_cpu_build_of_torch_is_not_hidden_by_other_device_code(theirs, toolkit, tmp_path):
+    install(tmp_path, "kernels", {"kernels/k.so": theirs / "hopper.so"})
+    install(tmp_path, "torch", {"torch/lib/libcudart.so.13": toolkit.cudart})
+    report = verify(tmp_path, "9.0")
+    assert "torch 1.0 has no CUDA code for an H100 to run." in render_text(report)
+    assert not report.ok
+
+
+def test_manifest_of_a_sliced_wheel_names_the_targets(theirs, tmp_path):
+    wheel = wheel_of(tmp_path, {"toy/k.so": theirs / "mixed.so"})
+    (cut,) = slice_wheel(wheel, parse_arch_list("9.0"), tmp_path / "out")
+    report = verify(cut.path)
+    assert (report.target_source, report.verdicts) == ("manifest", {Sm(9, 0): "runs"})
+    stale = {"toy-1.0.dist-info/archwheel.json": cut.manifest.to_json()}
+    report = verify(wheel_of(tmp_path, {"toy/k.so": theirs / "mixed.so", **stale}))
+    assert [problem.code for problem in report.problems] == ["manifest-mismatch"]

@@ -3,13 +3,14 @@
 import re
 from typing import NamedTuple
 
+from archwheel.binary.buffer import search
 from archwheel.binary.elf import CPU_NAMES, STB_WEAK, Elf
 
 Version = tuple[int, ...]
 
 LOADS_KERNELS = re.compile(r"cuModuleLoad|cu(da)?LibraryLoad|nvrtcCompileProgram")
-# Constants past this size are tables and device code, not names.
-_LARGEST_TEXTS = 1 << 25
+# NVRTC, and the bitcode that XLA, Triton and other compilers built on LLVM link kernels with.
+_COMPILER_FILES = (b"libnvrtc.so", b"libdevice.10.bc")
 _GLIBC = re.compile(r"GLIBC_(\d{1,4})\.(\d{1,4})")
 _PACKED_RELOCATIONS, _GLIBC_WITH_PACKED_RELOCATIONS = "GLIBC_ABI_DT_RELR", (2, 36)
 
@@ -39,9 +40,10 @@ def makes_kernels(elf: Elf) -> bool:
     if any(map(LOADS_KERNELS.match, imports)):
         return True
     texts = elf.section(".rodata")
-    if texts is None or texts.size > _LARGEST_TEXTS:
-        return False
-    return elf.data.find(b"libnvrtc.so", texts.offset, texts.offset + texts.size) >= 0
+    return texts is not None and any(
+        search(elf.data, name, texts.offset, min(texts.offset + texts.size, len(elf.data))) >= 0
+        for name in _COMPILER_FILES
+    )
 
 
 def unbound_imports(elf: Elf) -> list[str]:

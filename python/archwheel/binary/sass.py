@@ -12,7 +12,8 @@ from archwheel.binary.body import DIAGNOSTIC_FUNCTIONS, Body, Habits, idle_body
 INSTRUCTION_BYTES = 16
 
 _STG, _EXIT, _BPT, _NANOSLEEP = 0x186, 0x14D, 0x15C, 0x15D
-_LDG, _PLAIN_STORES = 0x181, frozenset({0x185, _STG})
+# The stores are ST, STG, and STG of 256 bits.
+_LDG, _PLAIN_STORES = 0x181, frozenset({0x185, _STG, 0x17F})
 _CALL_ABSOLUTE, _CALL_RELATIVE, _BSSY, _BRA = 0x143, 0x144, 0x145, 0x147
 _CONTROL_FLOW = frozenset({0x118, *range(0x141, 0x160)})  # NOP; BSYNC to NANOSLEEP
 # All but NOP, BSYNC, BSSY, YIELD, WARPSYNC, LEPC and BMOV (2).

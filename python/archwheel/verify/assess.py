@@ -4,19 +4,20 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from archwheel.arch.sm import Sm, sm_table
-from archwheel.verify.doubts import server_code_on_jetson, suspect_kernels, unseen_kernels
+from archwheel.verify.causes import Setting, causes_by_owner, set_plugins_aside
 from archwheel.verify.following import traced_ops
-from archwheel.verify.inputs import OWN_LIBRARY, Input
+from archwheel.verify.inputs import Input
 from archwheel.verify.judge import library_row, op_row, reached_libraries
 from archwheel.verify.keep import is_nvidias
 from archwheel.verify.library import Library
-from archwheel.verify.loading import LoadReport, check_loading
+from archwheel.verify.loading import check_loading
 from archwheel.verify.manifest_check import differences
+from archwheel.verify.manifests import manifests_of
 from archwheel.verify.own import judge_own, own_notes
 from archwheel.verify.results import DistributionRow, InputSummary, Problem, Report, Row
 from archwheel.verify.sources.distribution import Distribution
 from archwheel.verify.verdict import Verdict, worst_verdict
-from archwheel.verify.weigh import Part, weigh
+from archwheel.verify.weigh import Part
 
 
 def assess(
@@ -30,33 +31,10 @@ def assess(
     parts = _parts(found, libraries, targets)
     libraries = [library for library in libraries if not library.is_dependency]
     loading = check_loading(found, {each.path: each.linkage for each in libraries if each.linkage})
-    report.notes += _set_plugins_aside(loading, parts)
+    report.notes += set_plugins_aside(loading, parts)
     is_judged = report.target_source != "none"
-    owned: dict[Distribution, list[Library]] = {each: [] for each in found.distributions}
-    for library in libraries:
-        # Loose images count as one library, under a name that no distribution lists.
-        path = library.path if library.needs else found.loose_images[0].path
-        owned[found.distribution_of(path)].append(library)
-    for path in parts.keys() - {library.path for library in libraries}:
-        owned.setdefault(found.distribution_of(path), []).append(parts[path].library)
-
-    causes = {
-        owner: [
-            *_load_problems(loading, owner),
-            *_other_cpus(own, {sm: cpus[sm] for sm in targets if sm in cpus}),
-            *_device_problems(owner, own, parts, loading, targets, report.driver),
-        ]
-        for owner, own in owned.items()
-    }
-    if not found.manifests and not any(
-        each.has_device_code or each.makes_kernels for each in libraries
-    ):
-        message = f"{found.name} has no CUDA code; it may be a CPU build, or compile at run time"
-        next(iter(causes.values())).append(Problem("no-cuda-code", message))
-    for name in found.unread:
-        message = f"{name} comes with no wheel for this Python and CPU, and was not read"
-        owned[source := Distribution(name)] = []
-        causes[source] = [Problem("not-read", message, verdict=Verdict.DOUBT)]
+    owned = _by_owner(found, libraries, parts)
+    causes = causes_by_owner(found, owned, parts, loading, Setting(targets, report.driver, cpus))
     problems: list[Problem] = []
     for owner, every in causes.items():
         kept = tuple(
@@ -64,7 +42,7 @@ def assess(
             for each in every
             if is_judged or not (each.status or each.verdict is Verdict.DOUBT)
         )
-        has_code = any(each.has_device_code for each in owned[owner])
+        has_code = any(each.has_device_code for each in owned.get(owner, ()))
         judged_on = targets if is_judged else ()
         report.distributions.append(
             DistributionRow(owner.name, owner.version, found.name, judged_on, has_code, kept)
@@ -73,8 +51,8 @@ def assess(
     for problem in _merged(problems):
         (report.doubts if problem.verdict is Verdict.DOUBT else report.problems).append(problem)
 
-    report.manifests += found.manifests.values()
     report.notes += (note for each in found.manifests.values() for note in own_notes(each))
+    report.manifests += manifests_of(found)
     report.ops += (op for part in parts.values() for op in part.ops)
     report.libraries += (
         part.row
@@ -89,6 +67,20 @@ def assess(
     report.notes += found.notes + loading.notes
     if is_judged:
         report.notes += (note for note in _cpu_notes(needs, cpus) if note not in report.notes)
+
+
+def _by_owner(
+    found: Input, libraries: Sequence[Library], parts: Mapping[str, Part]
+) -> dict[Distribution, list[Library]]:
+    owned: dict[Distribution, list[Library]] = {each: [] for each in found.distributions}
+    for library in libraries:
+        # Loose images count as one library, under a name that no distribution lists.
+        path = library.path if library.needs else found.loose_images[0].path
+        owned[found.distribution_of(path)].append(library)
+    # A manifest may describe a library that is not there.
+    for path in parts.keys() - {library.path for library in libraries}:
+        owned.setdefault(found.distribution_of(path), []).append(parts[path].library)
+    return owned
 
 
 def _parts(found: Input, libraries: list[Library], targets: tuple[Sm, ...]) -> dict[str, Part]:
@@ -112,77 +104,6 @@ def _parts(found: Input, libraries: list[Library], targets: tuple[Sm, ...]) -> d
                 library, library_row(library, found.name, targets, path in reached), ops
             )
     return parts
-
-
-def _set_plugins_aside(loading: LoadReport, parts: Mapping[str, Part]) -> list[str]:
-    """NVIDIA's packages bring a plug-in for each kind of network, and no machine has them all."""
-    plugins = [
-        fault
-        for fault in loading.faults
-        if fault.code == "library-not-found"
-        and not fault.fatal
-        and is_nvidias(fault.distribution.name, "")
-        and parts.keys().isdisjoint(fault.libraries)
-    ]
-    loading.faults = [fault for fault in loading.faults if fault not in plugins]
-    return [
-        f"optional plug-ins of {fault.distribution.name} need libraries that are not installed: "
-        + ", ".join(path.rpartition("/")[2] for path in fault.libraries)
-        for fault in plugins
-    ]
-
-
-def _load_problems(loading: LoadReport, owner: Distribution) -> Iterator[Problem]:
-    for fault in loading.faults:
-        if fault.distribution == owner:
-            yield Problem(
-                fault.code,
-                fault.message,
-                library=next(iter(fault.libraries), None),
-                verdict=Verdict.BROKEN if fault.fatal else Verdict.GAP,
-                covers=tuple(path for path in fault.libraries if path in loading.unloadable),
-            )
-
-
-def _device_problems(
-    owner: Distribution,
-    libraries: Sequence[Library],
-    parts: Mapping[str, Part],
-    loading: LoadReport,
-    targets: Sequence[Sm],
-    driver: int | None,
-) -> Iterator[Problem]:
-    used = [library for library in libraries if library.path not in loading.unused]
-    yield from weigh(
-        [parts[each.path] for each in used if each.path in parts],
-        targets,
-        driver,
-        loading.unloadable,
-    )
-    running = [
-        each for each in used if each.path not in loading.unloadable and not each.cuda_too_new
-    ]
-    yield from server_code_on_jetson(running, targets)
-    # A manifest says what was meant, so nothing is left to guess.
-    if all(parts[each.path].own_problems is None for each in running if each.path in parts):
-        yield from suspect_kernels(running, targets)
-        yield from unseen_kernels(owner, running)
-    for library in running if owner.wheel_name else ():
-        is_described = library.path in parts and parts[library.path].own_problems is not None
-        if library.path.endswith(f"/_native/{OWN_LIBRARY}") and not is_described:
-            message = f"{library.path} has no manifest beside it; build the wheel again"
-            yield Problem("manifest-mismatch", message, library=library.path)
-
-
-def _other_cpus(libraries: Sequence[Library], cpus: Mapping[Sm, str]) -> Iterator[Problem]:
-    built_for = sorted({library.needs.cpu for library in libraries if library.needs})
-    for sm, cpu in cpus.items():
-        if built_for and cpu not in built_for:
-            message = (
-                f"the machine named for {sm} has an {cpu} CPU, and this is built for "
-                f"{built_for[0]}; take the {cpu} build"
-            )
-            yield Problem("other-cpu", message, sm=sm, verdict=Verdict.BROKEN)
 
 
 def _merged(problems: Iterable[Problem]) -> Iterator[Problem]:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from archwheel.verify.inputs import Input, Member
 from archwheel.verify.keep import is_nvidias
@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from archwheel.binary.trace.results import TracedOp
 
 _SHORTEST_TELLING_NAME = 3
+
+
+class _Package(NamedTuple):
+    own: Sequence[Library]
+    requires: Sequence[str]
+    # The names of other distributions' libraries.
+    installed: Set[str]
 
 
 def worth_following(found: Input, libraries: Sequence[Library]) -> list[Member]:
@@ -59,28 +66,37 @@ def traced_ops(found: Input, libraries: Sequence[Library]) -> dict[str, list[Tra
         own = [library for library in libraries if owners.get(library.path) == owner]
         others = [library for library in libraries if owners.get(library.path) != owner]
         requires = [requirement.name for requirement in owner.requirements]
+        package = _Package(own, requires, {library.name for library in others})
         at_home = _linked(own) if others else everywhere
         for library in (library for library in own if library.path in everywhere):
-            has_cuda = any(map(_has_cuda, _with_needed(library, own)))
-            depends = any(
-                _is_dependency(name, requires, others)
-                for each in _with_needed(library, own)
-                for name in (each.linkage.needed if each.linkage else ())
-            )
-            ops[library.path] = [
-                _settled(op, alone, has_cuda, depends) if op.untraced else op
-                for op, alone in zip(everywhere[library.path], at_home[library.path], strict=True)
-            ]
+            pairs = zip(everywhere[library.path], at_home[library.path], strict=True)
+            settled = [_settled(op, alone, library, package) for op, alone in pairs]
+            ops[library.path] = _with_compiler(settled, library)
     return ops
 
 
-def _settled(op: TracedOp, alone: TracedOp, has_cuda: bool, depends: bool) -> TracedOp:
+def _settled(op: TracedOp, alone: TracedOp, home: Library, package: _Package) -> TracedOp:
     """`alone` is the op as far as its own distribution's code shows."""
+    if not op.untraced:
+        return op
     if not alone.untraced:
         return alone
-    if not has_cuda or (alone.only_calls_out and depends):
+    obstacles = [each for each in package.own if each.path in alone.too_large] or [home]
+    reached = [each for start in obstacles for each in _with_needed(start, package.own)]
+    needed = {name for each in reached if each.linkage for name in each.linkage.needed}
+    calls_dependency = alone.only_calls_out and any(
+        _is_dependency(name, package) for name in needed
+    )
+    if calls_dependency or not any(map(_has_cuda, reached)):
         return replace(alone, untraced=None, compiles_kernels=False)
     return op
+
+
+def _with_compiler(ops: list[TracedOp], home: Library) -> list[TracedOp]:
+    """In a library that compiles all its kernels, any op that is untraced can only use those."""
+    if home.has_device_code or not any(op.compiles_kernels for op in ops):
+        return ops
+    return [replace(op, compiles_kernels=bool(op.untraced)) for op in ops]
 
 
 def _linked(libraries: Sequence[Library]) -> Mapping[str, Sequence[TracedOp]]:
@@ -125,16 +141,16 @@ def _is_platform(name: str) -> bool:
     return is_system_library(name) or bool(families.SYSTEM_LIBRARY.match(name))
 
 
-def _is_dependency(needed: str, requires: Sequence[str], installed: Sequence[Library]) -> bool:
+def _is_dependency(needed: str, package: _Package) -> bool:
     """With no environment to look in, libtvm_ffi.so is taken to come from apache-tvm-ffi."""
     if _is_platform(needed):
         return False
-    if is_nvidias(None, needed) or any(library.name == needed for library in installed):
+    if is_nvidias(None, needed) or needed in package.installed:
         return True
     stem = _letters(needed.removeprefix("lib").partition(".")[0])
     return any(
         stem in name or stem.startswith(name)
-        for name in map(_letters, requires)
+        for name in map(_letters, package.requires)
         if min(len(stem), len(name)) >= _SHORTEST_TELLING_NAME
     )
 

@@ -7,13 +7,12 @@ import re
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from packaging.requirements import InvalidRequirement, Requirement
 
 from archwheel.binary import elf, pe, wheel
 from archwheel.errors import InputError
-from archwheel.formats.manifest import LIBRARY_PATH
 from archwheel.verify.installed import Installed, installed_files, with_dependencies
 from archwheel.verify.names import printable
 from archwheel.verify.sources import archive, conda, container, disk
@@ -22,9 +21,8 @@ from archwheel.verify.sources.member import Member, reading
 from archwheel.verify.sources.selection import Selection
 from archwheel.verify.sources.wheels import wheel_input
 
-__all__ = ["OWN_LIBRARY", "Input", "Member", "Selection", "find_inputs", "opened_inputs", "reading"]
+__all__ = ["Input", "Member", "Selection", "find_inputs", "opened_inputs", "reading"]
 
-OWN_LIBRARY = PurePosixPath(LIBRARY_PATH).name
 
 _URL = re.compile(r"(https?|file)://", re.IGNORECASE)
 _REQUIREMENTS_FILE = re.compile(r"\.(txt|in|pip)$|requirements[^.]*(\.lock)?$", re.IGNORECASE)

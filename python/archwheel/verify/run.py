@@ -9,6 +9,7 @@ from archwheel.errors import GapError, InputError
 from archwheel.verify.assess import assess
 from archwheel.verify.inputs import Input, Selection, opened_inputs
 from archwheel.verify.kernels import Question
+from archwheel.verify.manifests import manifests_of
 from archwheel.verify.report.text import render_text
 from archwheel.verify.results import Report
 from archwheel.verify.scan import Progress, scan
@@ -54,7 +55,7 @@ def verify_paths(
         for (found, question), libraries in zip(questions, scanned, strict=True):
             assess(report, found, libraries, question.targets, cpus or {})
     report.cards = _usual_cards(report) | dict(machines or {})
-    if report.manifests and not ops:
+    if any(manifest.ops for manifest in report.manifests) and not ops:
         report.notes.append("with --no-ops, the manifest's ops are not checked against the code")
     apply_waivers(report, ignore, earlier)
     return report
@@ -75,7 +76,7 @@ def require_verified(
 
 
 def _own_targets(inputs: Sequence[Input]) -> tuple[Sm, ...]:
-    manifests = [manifest for found in inputs for manifest in found.manifests.values()]
+    manifests = [manifest for found in inputs for manifest in manifests_of(found)]
     return tuple(sorted({sm for manifest in manifests for sm in manifest.targets}))
 
 

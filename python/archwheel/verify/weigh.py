@@ -8,6 +8,7 @@ from archwheel.arch.sm import Sm
 from archwheel.verify.alternatives import build_key, cuda_builds
 from archwheel.verify.drivers import too_old_message
 from archwheel.verify.judge import status_problem
+from archwheel.verify.keep import is_nvidias
 from archwheel.verify.library import Library
 from archwheel.verify.results import LibraryRow, OpRow, Problem, Row
 from archwheel.verify.status import Status
@@ -62,16 +63,19 @@ def weigh(
 
 
 def _main_code(parts: Sequence[Part]) -> list[Part]:
-    """A project builds its main code for its whole arch list, and an optional part for a few."""
-    most = max((part.row.kernel_count for part in parts), default=0)
-    large = [part for part in parts if part.row.kernel_count > most * _LEAST_MAIN_SHARE]
-    widths = [len({image.sm for image in part.row.image_bytes}) for part in large]
-    widest = {
-        build_key(part.row.path)
-        for part, width in zip(large, widths, strict=True)
-        if width == max(widths)
+    """A project builds its main code for its whole arch list, and an optional part for new GPUs."""
+    with_code = [part for part in parts if part.row.image_bytes]
+    own = [part for part in with_code if not is_nvidias(None, part.row.path)] or with_code
+    most = max((part.row.kernel_count for part in own), default=0)
+    large = [part for part in own if part.row.kernel_count > most * _LEAST_MAIN_SHARE]
+    sms = {part.row.path: {image.sm for image in part.row.image_bytes} for part in large}
+    main = {
+        build_key(path)
+        for path, built_for in sms.items()
+        if len(built_for) == max(map(len, sms.values()))
+        or min(built_for) == min(map(min, sms.values()))
     }
-    return [part for part in large if build_key(part.row.path) in widest]
+    return [part for part in large if build_key(part.row.path) in main]
 
 
 def _is_dead(row: Row, sm: Sm) -> bool:

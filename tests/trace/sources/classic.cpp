@@ -6,9 +6,8 @@
 
 namespace {
 
-void redispatch(double choice) {
+void redispatch(const c10::OperatorHandle&, torch::jit::Stack* stack) {
   static auto op = c10::Dispatcher::singleton().findSchemaOrThrow("sample::first", "");
-  torch::jit::Stack stack = {choice};
   op.callBoxed(stack);
 }
 
@@ -22,7 +21,8 @@ TORCH_LIBRARY(sample, m) {
   m.def("first(float choice) -> ()");
   m.impl("first", c10::kCUDA, TORCH_FN(first));
   m.def("sample::second.overload(float choice) -> ()", [](double choice) { second(choice); });
-  m.def("redispatch(float choice) -> ()", &redispatch);
+  m.def("redispatch(float choice) -> ()");
+  m.impl("redispatch", torch::CppFunction::makeFromBoxedFunction<&redispatch>());
   m.def("inferred", &first);
   m.def("make_plan(float choice) -> int", &make_plan);
   m.def("run_plan(int plan) -> ()", &run_plan);

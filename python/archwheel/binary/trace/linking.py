@@ -75,6 +75,7 @@ class _Linker:
                 untraced=problem,
                 compiles_kernels=problem in _MADE_AT_RUN_TIME,
                 only_calls_out=problem.endswith(_NOT_READ),
+                too_large=frozenset(() if reach.doubt else reach.outlines),
                 unread=unread,
             )
         kernels = {path: frozenset(names) for path, names in reach.kernels.items()}

@@ -141,6 +141,7 @@ class _Torch:
             _STABLE_IMPL: self._implement_stable,
             "_ZN5torch7LibraryC[12]ENS0_4KindE": self._open_classic,
             "_ZN5torch3jit(11parseSchema|17parseSchemaOrName)E": self._parse_schema,
+            "_ZN5torch11CppFunctionC[12]EN3c1014KernelFunctionE": self._wrap_boxed,
             _CLASSIC_IMPL: self._implement_classic,
             _CLASSIC_DEF_WITH_IMPL: self._define_and_implement_classic,
             _CLASSIC_DEF: self._define_classic,
@@ -193,6 +194,15 @@ class _Torch:
         self._note(call, self._memory.text(self._memory.load(call.arguments_after_result[0])))
         # A schema or a name is a variant, whose index follows.
         return self._unknown_result(call, self._schema_bytes + 8 * ("OrName" in call.name))
+
+    def _wrap_boxed(self, call: CallSite) -> Value:
+        """A CppFunction with no key yet, from a functor and its entry points."""
+        function, kernel = call.arguments[:2]
+        if function and kernel:
+            self._memory.store(function, 0)
+            for offset in _FUNCTOR, *_ENTRY_POINTS:
+                self._memory.store(function + offset, self._memory.load(kernel + offset - _FUNCTOR))
+        return None
 
     def _define_classic(self, call: CallSite) -> Value:
         self._define(call, self._last_schema(call))

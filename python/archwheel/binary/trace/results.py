@@ -32,6 +32,8 @@ class TracedOp:
     compiles_kernels: bool = False
     # It is untraced for nothing but `unread`.
     only_calls_out: bool = False
+    # The libraries that are too large to follow, if it is untraced for that.
+    too_large: frozenset[str] = frozenset()
     # The functions that it calls in libraries that were not read.
     unread: frozenset[str] = frozenset()
     only_throws: bool = False

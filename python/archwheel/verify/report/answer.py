@@ -12,7 +12,7 @@ from archwheel.verify.verdict import Verdict
 _MOST_NAMED = 4
 # Letters whose names start with a vowel.
 _TAKES_AN = "AEFHILMNORSX"
-_BROKEN_BY = {
+_STOPPED_BY = {
     "other-cpu": "it is built for another CPU",
     "driver-too-old": "the driver is too old",
     "undefined-symbol": "it does not load, for lack of a symbol",
@@ -20,6 +20,7 @@ _BROKEN_BY = {
     "symbol-version": "it does not load, since a system library is too old",
     "platform-tag": "its name promises systems that it does not load on",
     "abi-tag": "its name promises another C++ ABI",
+    "cuda-tag": "its name promises another CUDA",
     "python-tag": "its name promises Pythons that it does not load in",
     "shared-memory": "it asks for more shared memory than there is",
 }
@@ -27,6 +28,7 @@ _DOUBTED_FOR = {
     "compiled-at-run-time": "kernels that it compiles at run time were not seen",
     "guarded-code": "part of a kernel may be compiled out in {}",
     "not-built-for-jetson": "it is not built for Jetson",
+    "not-read": "it comes only as source code, and was not read",
     "uneven-builds": "only some of its CUDA builds have code",
 }
 _PARTIAL = "only some kernels can run in {}"
@@ -52,7 +54,9 @@ def answers(report: Report) -> list[Answer]:
     for (verdict, sentence, on), labels in subjects.items():
         names = list(dict.fromkeys(labels))
         subject = _listed(names) if len(names) == 1 else f"Each of {_listed(names, _MOST_NAMED)}"
-        gpus = _listed([_gpu(report, sm) for sm in on])
+        gpus = _listed(
+            [_gpu(report, sm) for sm in on], joint="or" if verdict is Verdict.BROKEN else "and"
+        )
         found.append(Answer(verdict, f"{subject} {sentence.replace('<GPU>', gpus)}."))
     return sorted(found, key=lambda answer: -answer.verdict.severity)
 
@@ -64,7 +68,7 @@ def _sentence(row: DistributionRow, sm: Sm) -> str:
     if verdict is Verdict.RUNS:
         return "runs on <GPU>"
     if verdict is Verdict.BROKEN:
-        named = (reason for code, reason in _BROKEN_BY.items() if code in codes)
+        named = (reason for code, reason in _STOPPED_BY.items() if code in codes)
         return f"does not run on <GPU>: {next(named, 'its main code has nothing for this GPU')}"
     if verdict is Verdict.DOUBT:
         doubts: dict[str, list[Problem]] = {}
@@ -79,9 +83,12 @@ def _sentence(row: DistributionRow, sm: Sm) -> str:
     exceptions = [_subjects(dead)] if dead else []
     if unknown := [each for each in parts if each.status is Status.UNKNOWN]:
         exceptions.append(f"{_subjects(unknown)} that cannot be judged")
-    if len(parts) < len(causes):
+    others = {each.code for each in causes if each not in parts}
+    if not others <= _STOPPED_BY.keys():
         return f"has {counted(len(causes), 'problem')} on <GPU>"
-    return f"runs on <GPU>, except for {', and for '.join(exceptions)}"
+    limits = [f"except for {', and for '.join(exceptions)}"] if exceptions else []
+    limits += [f"but {_listed(_STOPPED_BY[code] for code in sorted(others))}"] if others else []
+    return f"runs on <GPU>, {', '.join(limits)}"
 
 
 def _subjects(problems: Sequence[Problem]) -> str:
@@ -98,8 +105,8 @@ def _gpu(report: Report, sm: Sm) -> str:
     return f"{'an' if card[0] in (_TAKES_AN if is_spelt_out else 'AEIOU') else 'a'} {card}"
 
 
-def _listed(items: Iterable[str], most: int | None = None) -> str:
+def _listed(items: Iterable[str], most: int | None = None, joint: str = "and") -> str:
     words = list(items)
     if most and len(words) > most + 1:
         words[most:] = [f"{len(words) - most} more"]
-    return f"{', '.join(words[:-1])} and {words[-1]}" if len(words) > 1 else words[0]
+    return f"{', '.join(words[:-1])} {joint} {words[-1]}" if len(words) > 1 else words[0]
