@@ -17,6 +17,12 @@
 
 namespace archwheel::mxfp4_moe::direct {
 
+// Inlined, the wait's way out by a trap makes the main loop spill on SM 8.x.
+template <class Word>
+__device__ __noinline__ void wait_out_of_line(const Word* word, Word value) {
+  wait_until_equal(word, value);
+}
+
 struct Progress {
   uint64_t* mark;
   int* counters;
@@ -42,12 +48,12 @@ struct Progress {
   }
 
   // The rest are for one thread of a block, and this one comes first.
-  __device__ void wait_until_cleared() const { wait_until_equal(mark, mark_value); }
+  __device__ void wait_until_cleared() const { wait_out_of_line(mark, mark_value); }
 
   __device__ void finish_gate_up(int batch) const { add_release(gate_up_counter(batch), 1); }
 
   __device__ void wait_for_gate_up(int batch, int slices) const {
-    wait_until_equal(gate_up_counter(batch), slices);
+    wait_out_of_line(gate_up_counter(batch), slices);
   }
 
   // Whether every batch has now finished the slice.
