@@ -8,6 +8,7 @@ import pytest
 from archwheel.build.foreign.source import copy_source, read_source
 from archwheel.cli import main
 from archwheel.errors import InputError
+from tests.build.toy_tree import ROOT
 from tests.foreign.projects import snapshot, write
 
 
@@ -78,6 +79,14 @@ def test_a_git_requirement_is_checked_out_at_its_revision(project, tmp_path, req
     for words in ("init", "add .", "commit -m one", "tag v1", "rm a/k.cu", "commit -m two"):
         subprocess.run([*git, *words.split()], check=True, capture_output=True)
     assert (copy(f"tiny @ git+{project.as_uri()}@v1", tmp_path) / "a/k.cu").is_file()
+
+
+def test_an_sdist_with_a_table_is_built_from_its_table(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    sdist = shutil.make_archive(tmp_path / "acme_ops-1", "gztar", ROOT / "examples", "acme_ops")
+    assert main(["build", sdist, "--arch", "none", "--build-dir", "work"]) == 0
+    (wheel,) = (tmp_path / "dist").glob("acme_ops-*-py3-none-any.whl")
+    assert capsys.readouterr().out == f"{wheel}\n"
 
 
 @pytest.mark.parametrize(("name", "link"), [("../../escaped", ""), ("tiny/link", "../../..")])

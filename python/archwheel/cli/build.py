@@ -13,6 +13,7 @@ from archwheel.build.pack import deliver, pack_tools
 from archwheel.build.plan import plan_project
 from archwheel.build.plan_report import plan_text
 from archwheel.build.process import say
+from archwheel.build.request import Request
 from archwheel.build.wheels import Workspace, build_wheels
 from archwheel.cli.plan import add_build_options, read_request
 from archwheel.errors import InputError
@@ -50,16 +51,15 @@ def run(args: argparse.Namespace) -> int:
 
 def _build(args: argparse.Namespace) -> list[Path]:
     source = _named_source(args)
+    request = replace(read_request(args), torch=args.torch)
     if source is None or (source.folder and is_table_project(source.folder)):
-        return _build_table_project(args, source.folder if source else None)
+        return _build_table_project(args, request, source.folder if source else None)
     args.out = args.out or Path("dist").absolute()
     with open_copy(source, args.build_dir, args.out) as workspace:
         if is_table_project(workspace.project):
-            return _build_table_project(args, workspace.project)
-        options = Options(
-            args.torch, args.ignore, args.requires, args.settings, not args.no_compiler_cache
-        )
-        return build_foreign(workspace, read_request(args), options, args.out)
+            return _build_table_project(args, request, workspace.project)
+        options = Options(args.ignore, args.requires, args.settings, not args.no_compiler_cache)
+        return build_foreign(workspace, request, options, args.out)
 
 
 def _named_source(args: argparse.Namespace) -> Source | None:
@@ -73,14 +73,15 @@ def _named_source(args: argparse.Namespace) -> Source | None:
     return read_source(args.source)
 
 
-def _build_table_project(args: argparse.Namespace, folder: Path | None) -> list[Path]:
+def _build_table_project(
+    args: argparse.Namespace, request: Request, folder: Path | None
+) -> list[Path]:
     if args.ignore or args.requires or args.settings:
         raise InputError(
             "--ignore, --with and -C are for a project with no [tool.archwheel] table; "
             "here `optional` in the table, or --allow-fallback, accepts a gap"
         )
     args.source = folder
-    request = replace(read_request(args), torch=args.torch)
     workspace = open_workspace(args, default_out="dist")
     source = workspace.source
     if request.tools_only:

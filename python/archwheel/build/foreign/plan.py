@@ -8,7 +8,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 
 from archwheel.arch.image import Image
-from archwheel.arch.parse import EXAMPLE, ArchList, dotted, parse_arch_list
+from archwheel.arch.parse import ArchList, dotted
 from archwheel.build.foreign.scripts import BuildScripts
 from archwheel.build.foreign.torches import (
     Torch,
@@ -29,7 +29,6 @@ from archwheel.project.stacks import Stack, find_stack
 class Options:
     """Those that only a project with no table takes, as typed."""
 
-    torch: str | None = None
     ignore: Sequence[str] = ()
     requires: Sequence[str] = ()
     config_settings: Sequence[str] = ()
@@ -56,10 +55,10 @@ class ForeignPlan:
 def make_foreign_plan(request: Request, options: Options, scripts: BuildScripts) -> ForeignPlan:
     """Fetches torch, which decides the CUDA version, once all else has been checked."""
     _refuse_table_options(request)
-    _arch_list(request, None)
-    named_stack = find_stack(request.stack) if request.stack not in (None, "default") else None
+    request.arch_list(None)
+    named_stack = find_stack(request.stack) if request.stack != "default" else None
     stack = named_stack or find_stack()
-    asked = None if options.torch is None else read_torch_request(options.torch)
+    asked = None if request.torch is None else read_torch_request(request.torch)
     requires = (*map(str, scripts.requires), *scripts.undeclared, *map(_valid, options.requires))
     settings = _config_settings(options.config_settings)
     nvcc_flags, jobs = split_flags(request.nvcc_flags), choose_jobs()
@@ -75,7 +74,7 @@ def make_foreign_plan(request: Request, options: Options, scripts: BuildScripts)
             notes.append(f"the project asks for torch{accepted}; --torch makes it {torch.version}")
     toolkit, toolkit_notes = named_toolkit(request.toolkit, stack)
     cuda = toolkit.version if toolkit else stack.cuda
-    arch = _arch_list(request, cuda)
+    arch = request.arch_list(cuda)
     return ForeignPlan(
         arch=arch,
         slice=request.slice,
@@ -118,15 +117,6 @@ def _refuse_table_options(request: Request) -> None:
         )
     if request.tools_only:
         raise InputError('the arch list `none` builds no CUDA code; name GPUs, such as "8.6;9.0"')
-
-
-def _arch_list(request: Request, cuda: tuple[int, ...] | None) -> ArchList:
-    source = request.arch_source()
-    if source is None:
-        raise InputError(
-            f"no arch list: --arch is not given and this machine has no GPU; {EXAMPLE}"
-        )
-    return parse_arch_list(source[0], origin=source[1], toolkit=cuda)
 
 
 def _valid(text: str) -> str:
