@@ -10,6 +10,7 @@ SOURCE = """
 __global__ void KERNEL(float* x) { x[threadIdx.x] *= 2; }
 extern "C" void launch(float* x) { KERNEL<<<1, 32>>>(x); }
 """
+CLASSIC_CALL = "namespace c10 { void call(); } void op() { c10::call(); }"
 # `main` serves 8.6, 9.0 and 12.0 alone. `hopper` is an optional part.
 LIBRARIES = {"main": ["86", "90", "120a"], "hopper": ["90a"]}
 
@@ -18,11 +19,17 @@ def compile_libraries(toolkit, folder):
     (folder / "kernel.cu").write_text(SOURCE)
     for name, archs in LIBRARIES.items():
         codes = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs]
-        options = ["-c", "-Xcompiler=-fPIC", f"-DKERNEL={name}_kernel", *codes, "-o", "kernel.o"]
+        options = ["-c", "-Xcompiler=-fPIC", f"-DKERNEL={name}_kernel", *codes, "-o", f"{name}.o"]
         subprocess.run([toolkit.nvcc, *options, "kernel.cu"], cwd=folder, check=True)
         cudart = toolkit.cudart.with_name("libcudart_static.a")
-        link = ["g++", "-shared", "-s", "kernel.o", cudart, "-o", f"{name}.so"]
+        link = ["g++", "-shared", "-s", f"{name}.o", cudart, "-o", f"{name}.so"]
         subprocess.run(link, cwd=folder, check=True)
+    (folder / "classic.cpp").write_text(CLASSIC_CALL)
+    subprocess.run(
+        ["g++", "-shared", "-xc", "/dev/null", "-o", "libc10.so"], cwd=folder, check=True
+    )
+    inputs = ["main.o", "classic.cpp", cudart, "-Wl,--no-as-needed", "-L.", "-lc10"]
+    subprocess.run(["g++", "-shared", "-fPIC", *inputs, "-o", "classic.so"], cwd=folder, check=True)
 
 
 class Foreign:

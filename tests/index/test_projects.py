@@ -75,6 +75,34 @@ def test_a_gap_is_published_only_when_asked_and_is_then_said(foreign, root, comm
     assert "gap on 8.6" in output
     assert "its verdict on SM 8.6 is gap" in dry_run("acme", "--arch", "8.6")[2]
     assert "verdict" not in dry_run("acme", "--arch", "9.0")[2]
+    both = foreign.wheel("other", parts=("main", "hopper")), foreign.wheel("whole")
+    assert command("add", *both, "--ignore", "*hopper.so")[0] == 0
+
+
+def test_a_slice_with_a_gap_is_not_stretched_to_a_neighbour(foreign, command, dry_run):
+    parts = ("main", "hopper")
+    wheels = *foreign.slices("8.6", parts=parts), foreign.wheel("uncut", parts=parts)
+    assert command("add", *wheels, "--fail-on", "broken")[0] == 0
+    assert [dry_run(name, "--arch", "8.9")[0] for name in ("acme", "uncut")] == [1, 0]
+
+
+def test_a_dependency_that_does_not_fit_is_said_to_come_from_elsewhere(foreign, command, dry_run):
+    command("add", *foreign.slices("8.6", requires=["base"]), *foreign.slices("9.0", "base"))
+    code, out, error = dry_run("acme", "--arch", "8.6")
+    assert (code, "base" in out) == (0, False)
+    assert "no wheel of base here fits" in error
+
+
+def test_a_wide_range_of_torches_does_not_bring_its_oldest(foreign, command, dry_run):
+    command("add", foreign.wheel(requires=["torch>=2.4,<3"]))
+    assert " torch==2.11.0" in dry_run("acme", "--arch", "8.6", "--replace-torch")[1]
+
+
+def test_a_classic_wheel_that_names_no_torch_is_kept_apart(foreign, root, command, dry_run):
+    code, output = command("add", foreign.wheel(parts=("classic",)))
+    assert (code, "--torch VERSION" in output) == (0, True)
+    assert list(roots(root)) == ["cu130/torch-unknown/sm86.sm90.sm120/acme"]
+    assert "doctor acme` shows whether it loads" in dry_run("acme", "--arch", "8.6")[2]
 
 
 @pytest.mark.parametrize(

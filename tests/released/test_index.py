@@ -55,6 +55,12 @@ def test_install_chooses_the_same_before_and_after(arch, label, migrated, capsys
         assert f" archwheel==0.1.0+cu130.{label} " in capsys.readouterr().out
 
 
+def test_the_front_page_offers_no_tool_that_cannot_read_the_index(migrated):
+    page = (migrated / "index.html").read_text()
+    assert "0.2.0 or later" in page
+    assert 'data-path="files/archwheel-0.1.0-py3' not in page
+
+
 def test_the_record_serves_every_project(tmp_path, monkeypatch):
     monkeypatch.delenv("ARCHWHEEL_INDEX", raising=False)
     monkeypatch.setattr(sys, "prefix", str(tmp_path))

@@ -5,11 +5,13 @@ import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from archwheel.cli.long_task import cleaning_up_when_terminated
 from archwheel.index.add import add_files, set_yanked
 from archwheel.index.catalog import CATALOG_NAME, Entry, catalog_from_json
 from archwheel.index.roots import UNKNOWN_TORCH
 from archwheel.index.variants import offered_variants, wrongly_given_to
 from archwheel.runtime.fit import numbers
+from archwheel.verify import FAIL_LEVELS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +42,8 @@ def _add_options(parser: argparse.ArgumentParser) -> None:
     add("files", metavar="WHEEL", type=Path, nargs="+", help="any project's wheels and sdists")
     add(
         "--fail-on",
-        choices=("broken", "gap", "doubt"),
+        choices=[level.value for level in FAIL_LEVELS],
+        type=str.lower,
         default="gap",
         help="refuse a wheel with this verdict, or a worse one, on its own GPUs (default: gap)",
     )
@@ -66,8 +69,10 @@ def run(args: argparse.Namespace) -> int:
         for entry in set_yanked(args.folder, args.names, reason):
             print(f"{args.action}ed {entry.filename}")
         return 0
-    options = {key: getattr(args, key) for key in ("fail_on", "ignore", "torch", "variants")}
-    added = add_files(args.folder, args.files, **options)
+    ignore = [part.strip() for each in args.ignore for part in each.split(",") if part.strip()]
+    options = {"fail_on": args.fail_on, "torch": args.torch, "variants": args.variants}
+    with cleaning_up_when_terminated():
+        added = add_files(args.folder, args.files, ignore=ignore, **options)
     for entry, new in added:
         state = "published" if new else "already published"
         yanked = "" if entry.yanked is None else " (yanked)"

@@ -95,6 +95,8 @@ def run(args: argparse.Namespace) -> int:
     selection = _select(index, entries, wanted, machine, args)
     for wheel in selection.wheels:
         _say(*_remarks(wheel, entries, machine))
+    for needed in dict.fromkeys(selection.passed_over):
+        _say(f"no wheel of {needed} here fits, so it is left to the installer's default index")
     commands = installer_commands(
         installer or assumed_installer(args.installer or "pip"),
         index,

@@ -65,7 +65,7 @@ def admit(path: Path, terms: Terms) -> Upload:
         entry,
         manifest=_with_torch(manifest, terms.torch, path),
         min_driver=manifest.min_driver or max(floors, default=None),
-        verdicts=_verdicts(path, report, manifest, terms),
+        verdicts=_verdicts(path, report, manifest, terms, is_own=entry.manifest is not None),
     )
     return replace(upload, entry=entry)
 
@@ -137,8 +137,13 @@ def _with_torch(manifest: Manifest, torch: str | None, path: Path) -> Manifest:
     return replace(manifest, stack=replace(stack, torch=torch, min_torch=first, torch_below=below))
 
 
-def _verdicts(path: Path, report: Report, manifest: Manifest, terms: Terms) -> dict[Sm, str | None]:
-    """It must pass on its targets. Another GPU is offered it only if nothing more fails there."""
+def _verdicts(
+    path: Path, report: Report, manifest: Manifest, terms: Terms, *, is_own: bool
+) -> dict[Sm, str | None]:
+    """It must pass on its targets. Another GPU is offered it only if nothing more fails there.
+
+    `is_own` says that the manifest came with the wheel, which is then a slice or one of our builds.
+    """
     targets = manifest.targets or tuple(image.sm for image in manifest.images)
     others = set(report.targets) - set(targets)
     if any(problem.sm not in others for problem in report.failures):
@@ -146,10 +151,12 @@ def _verdicts(path: Path, report: Report, manifest: Manifest, terms: Terms) -> d
     lost = [*report.problems, *report.failures]
     accepted = {(each.op, each.library) for each in lost if each.sm not in others}
     refused = {each.sm for each in lost if (each.op, each.library) not in accepted}
-    return {
-        sm: None if sm in others and (sm in refused or verdict == Verdict.BROKEN) else str(verdict)
-        for sm, verdict in report.verdicts.items()
-    }
+    for sm, verdict in report.verdicts.items():
+        # That GPU's own images may have been cut, and host code may still pick their kernels.
+        was_cut = is_own and not covers(manifest, sm)
+        if verdict == Verdict.BROKEN or (was_cut and verdict != Verdict.RUNS):
+            refused.add(sm)
+    return {sm: None if sm in others & refused else str(v) for sm, v in report.verdicts.items()}
 
 
 def _refusal(path: Path, report: Report) -> GapError:

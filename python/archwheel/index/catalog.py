@@ -27,6 +27,8 @@ CATALOG_NAME = "catalog.json"
 FILES_FOLDER = "files"
 # This tool's own distribution, which `install` takes when it is given no name.
 PROJECT = "archwheel"
+# Its first release that reads this format.
+FIRST_READER = Version("0.2.0")
 
 _FILE_NAME = re.compile(r"[A-Za-z0-9][\w.+!-]{0,200}\.(whl|tar\.gz)", re.ASCII)
 _SHA256 = re.compile(r"[0-9a-f]{64}")
@@ -259,7 +261,7 @@ def _read_entry(row: dict[str, Any], origin: str) -> Entry:
         stack = manifest.stack
         for version in filter(None, (stack.torch, stack.min_torch, stack.torch_below, stack.cuda)):
             Version(version)
-    variant = row["variant"] and VariantCopy(**row["variant"])
+    variant = VariantCopy(**row["variant"]) if manifest and row["variant"] else None
     if variant:
         _matching(_FILE_NAME, variant.filename)
     return Entry(

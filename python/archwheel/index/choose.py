@@ -90,8 +90,7 @@ def covers(manifest: Manifest, sm: Sm) -> bool:
     # An op that the table leaves out on a target is not missed on the GPUs that it stands in for.
     target = max((each for each in manifest.targets if each <= sm), default=None)
     return (sm in manifest.targets or any(images.values())) and all(
-        images[name] or target in op.absent or sm in op.fallback
-        for name, op in manifest.ops.items()
+        images[name] or target in (*op.absent, *op.fallback) for name, op in manifest.ops.items()
     )
 
 

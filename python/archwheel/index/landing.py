@@ -13,7 +13,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from archwheel.arch.cards import cards_of
 from archwheel.arch.sm import Sm, sm_table
 from archwheel.formats.evidence import Run, built_standing, read_runs
-from archwheel.index.catalog import PROJECT, Entry
+from archwheel.index.catalog import FIRST_READER, PROJECT, Entry
 from archwheel.index.choose import best_wheel, gets_ptx, serves
 from archwheel.index.pages import file_path, page_path
 from archwheel.index.requirements import torch_to_bring
@@ -78,9 +78,11 @@ def landing_page(entries: Sequence[Entry]) -> str:
         name: _lines(wheels, runs, f"{name}-" if len(by_project) > 1 else "")
         for name, wheels in sorted(by_project.items())
     }
-    tools = [entry for entry in by_project.get(PROJECT, ()) if entry.manifest is None]
+    own = by_project.get(PROJECT, ())
+    tools = [each for each in own if each.manifest is None and each.version >= FIRST_READER]
     return _template().render(
         projects=projects,
+        first_reader=FIRST_READER,
         tools=max(tools, key=lambda entry: entry.version, default=None),
         entries=sorted(entries, key=lambda entry: (entry.release, entry.filename), reverse=True),
     )

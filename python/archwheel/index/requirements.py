@@ -32,18 +32,23 @@ def own_torch(wheel: Entry) -> str | None:
     if wheel.needs.torch is None:
         return None
     stack = wheel.compiled.stack
-    if stack.torch or stack.torch_below:
-        return Version(stack.torch or stack.min_torch).public
+    if stack.torch:
+        return Version(stack.torch).public
     line = published_stack(numbers(stack.cuda)[0]) if stack.cuda else find_stack()
-    return line.torch if line and admits(wheel.needs.torch, line.torch) else None
+    if line and admits(wheel.needs.torch, line.torch):
+        return line.torch
+    return stack.min_torch if stack.torch_below and stack.min_torch != "0" else None
 
 
 def torch_to_bring(wheels: Sequence[Entry]) -> Iterator[str]:
-    """With no torch installed: the releases to ask for, where the newest might not do."""
+    """With no torch installed: the releases to ask for, where the installer's choice may not do."""
     for wheel in wheels:
-        newest_line = numbers(wheel.needs.cuda or "")[:1] in ((), find_stack().cuda[:1])
-        if (release := own_torch(wheel)) and (wheel.compiled.stack.torch_below or not newest_line):
-            yield release
+        if release := own_torch(wheel):
+            stack = wheel.compiled.stack
+            other_line = numbers(stack.cuda)[:1] not in ((), find_stack().cuda[:1])
+            # Such a wheel's requirements often say no more than "torch".
+            if other_line or (stack.torch_below and (stack.classic_abi or stack.torch)):
+                yield release
 
 
 def _name(wheel: Entry, extras: Collection[str]) -> str:

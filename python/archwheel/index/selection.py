@@ -43,6 +43,8 @@ class Choice:
 @dataclass(frozen=True)
 class Selection:
     choices: Sequence[Choice]
+    # Dependencies of which the index has files, but none that fits.
+    passed_over: Sequence[str] = ()
     # With no torch to keep: the release that suits them all, unless the newest will do.
     torch: str | None = None
 
@@ -64,21 +66,24 @@ class Request:
 def select(entries: Sequence[Entry], request: Request) -> Selection:
     """Raises NothingFits or NoCommonTorch."""
     keeps_torch = request.machine.torch is not None
-    alone = Selection(_gather(entries, request, keeps_torch))
-    with_torch = [wheel for wheel in alone.wheels if _torch_of(wheel)]
-    if keeps_torch or len(with_torch) < 2:
-        return replace(alone, torch=None if keeps_torch else next(torch_to_bring(with_torch), None))
-    names = {wheel.name for wheel in with_torch}
+    alone = _gather(entries, request, keeps_torch)
+    if keeps_torch:
+        return alone
+    users = [w for w in alone.wheels if w.name == TORCH or w.needs.torch is not None]
+    if len(users) < 2 or not any(map(_torch_of, users)):
+        return replace(alone, torch=next(torch_to_bring(users), None))
+    names = {wheel.name for wheel in users}
     others = sorted((each for each in entries if each.name in names), key=lambda e: e.release)
-    for torch in dict.fromkeys(filter(None, map(_torch_of, [*with_torch, *reversed(others)]))):
+    for torch in dict.fromkeys(filter(None, map(_torch_of, [*users, *reversed(others)]))):
         with suppress(NothingFits):
             assumed = replace(request, machine=replace(request.machine, torch=torch))
-            return Selection(_gather(entries, assumed, keeps_torch), str(torch.version))
-    raise NoCommonTorch(with_torch)
+            return replace(_gather(entries, assumed, keeps_torch), torch=str(torch.version))
+    raise NoCommonTorch(users)
 
 
-def _gather(entries: Sequence[Entry], request: Request, keeps_torch: bool) -> list[Choice]:
+def _gather(entries: Sequence[Entry], request: Request, keeps_torch: bool) -> Selection:
     chosen: dict[str, Choice] = {}
+    passed_over = []
     waiting = [(each, True) for each in request.wanted]
     while waiting:
         wanted, is_named = waiting.pop(0)
@@ -88,14 +93,16 @@ def _gather(entries: Sequence[Entry], request: Request, keeps_torch: bool) -> li
         files = [entry for entry in entries if entry.name == name]
         # Never beside GPU wheels, or a misfit would go unnoticed.
         pure = (request.pure or not is_named) and not any(entry.manifest for entry in files)
-        files = [entry for entry in files if _is_asked_for(entry, wanted, request)]
-        if wheel := choose_wheel(files, request.machine, pure=pure):
+        asked = [entry for entry in files if _is_asked_for(entry, wanted, request)]
+        if wheel := choose_wheel(asked, request.machine, pure=pure):
             chosen[name] = Choice(wheel, frozenset(wanted.extras))
             needed = chosen[name].requirements
             waiting += ((each, False) for each in needed if not _stays(each, keeps_torch))
         elif is_named:
-            raise NothingFits(wanted, files)
-    return list(chosen.values())
+            raise NothingFits(wanted, asked)
+        elif files:
+            passed_over.append(str(wanted))
+    return Selection(list(chosen.values()), passed_over)
 
 
 def _is_asked_for(entry: Entry, wanted: Requirement, request: Request) -> bool:
