@@ -1,6 +1,6 @@
 import nox
 
-from sessions import PINNED_TORCH, ROOT, group, install
+from sessions import FROM_SOURCE, PINNED_TORCH, ROOT, group, install
 from sessions.support import update_support
 
 _CPP_SUFFIXES = (".c", ".cpp", ".cu", ".cuh", ".h")
@@ -8,14 +8,15 @@ _CPP_SUFFIXES = (".c", ".cpp", ".cu", ".cuh", ".h")
 
 @nox.session
 def lint(session: nox.Session) -> None:
-    """Run ruff, mypy and clang-format, and check the support table."""
+    """Run ruff, mypy, import-linter and clang-format, and check the support table."""
     install(session, *group("lint"), PINNED_TORCH)
     session.run("ruff", "check")
     session.run("ruff", "format", "--check")
     session.run("mypy")
+    session.run("lint-imports", env=FROM_SOURCE)
     sources = [
         str(path.relative_to(ROOT))
-        for folder in ("csrc", "tests", "benchmarks")
+        for folder in ("csrc", "tests", "benchmarks", "examples")
         for path in sorted((ROOT / folder).rglob("*"))
         if path.suffix in _CPP_SUFFIXES
     ]

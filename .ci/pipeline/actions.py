@@ -9,10 +9,10 @@ from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
 
-from archwheel.build.source import is_source
 from archwheel.cli import main as archwheel
 from archwheel.errors import InputError
 from archwheel.formats.manifest import Manifest, find_manifest
+from archwheel.project.reader import is_table_project
 from pipeline import pages
 
 # GitHub drops a summary of more than 1 MiB.
@@ -53,7 +53,7 @@ def _wheels() -> int:
 
 def _build_options(source: str) -> list[str]:
     # A table says itself where an op is absent.
-    return ["--slice", *([] if is_source(Path(source)) else _options("ignore"))]
+    return ["--slice", *([] if is_table_project(Path(source)) else _options("ignore"))]
 
 
 def _publish() -> int:

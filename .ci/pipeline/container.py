@@ -10,10 +10,10 @@ from configparser import ConfigParser
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from archwheel.build.fetch import cache_folder
 from archwheel.build.pack import deliver
 from archwheel.build.process import make_folder, say
 from archwheel.build.toolkit import pinned_toolkit
+from archwheel.cache import cache_folder
 from archwheel.errors import ToolchainError
 from archwheel.project.stacks import find_stack
 from pipeline.release import ROOT, wheel_names

@@ -6,10 +6,11 @@ import tempfile
 from pathlib import Path
 
 from archwheel.build import pack
-from archwheel.build.release import check_release, plan_release
+from archwheel.build.plan import plan_release
+from archwheel.build.release import check_release
 from archwheel.build.request import Request
-from archwheel.build.source import SourceTree
 from archwheel.errors import GapError, InputError
+from archwheel.project.reader import read_project
 from archwheel.project.stacks import stack_table
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -27,14 +28,14 @@ def matrix() -> list[dict[str, str]]:
 
 def wheel_names(stack: str, cpu: str) -> list[str]:
     """Those of one job, the fat wheel first."""
-    source = SourceTree(ROOT)
-    plan = plan_release(Request(stack=stack, platform=cpu), source)
+    project = read_project(ROOT)
+    plan = plan_release(Request(stack=stack, platform=cpu), project)
     tag = f"py3-none-{pack.manylinux_tag(cpu)}"
-    return [f"archwheel-{source.version}+{each.local_version}-{tag}.whl" for each in plan.wheels]
+    return [f"archwheel-{project.version}+{each.local_version}-{tag}.whl" for each in plan.wheels]
 
 
 def print_matrix(tag: str | None) -> None:
-    version = SourceTree(ROOT).version
+    version = read_project(ROOT).version
     if tag and tag != f"v{version}":
         raise InputError(
             f"the tag is {tag!r} but the sources say {version}; "
@@ -56,7 +57,8 @@ def collect(folder: Path) -> None:
     faults += [f"  {name} is no part of this release" for name in sorted(present - expected)]
     if faults:
         raise GapError("\n".join([f"{folder} is not a whole release:", *faults]))
-    check_release(folder / name for name in sorted(expected))
+    project = read_project(ROOT)
+    check_release((folder / name for name in sorted(expected)), project=project)
     with tempfile.TemporaryDirectory() as staging:
         for packer in (pack.pack_tools, pack.pack_sdist):
-            print(pack.deliver(packer(SourceTree(ROOT), Path(staging)), folder))
+            print(pack.deliver(packer(project, Path(staging)), folder))

@@ -70,5 +70,6 @@ jobs:
         uses: ./.github/actions/verify
         with:
           arch: 8.6;12.1
+      - run: nox -s examples
       - run: .ci/system-packages
       - run: nox -s build -- --arch 12.1 --platform aarch64

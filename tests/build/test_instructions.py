@@ -8,13 +8,13 @@ from functools import cache
 
 import pytest
 
-from archwheel.build.miscompiles import odd_descriptors, refuse_miscompiled
-from archwheel.errors import GapError
+from archwheel.build.miscompiles import odd_descriptors
 from archwheel.formats.manifest import LIBRARY_PATH
 from archwheel.project.table import kernel_table
 from tests.binary.oracle import cuobjdump
-from tests.build.toy_tree import ROOT, manifest_of
+from tests.build.toy_tree import ROOT, archwheel, manifest_of
 
+FAULTS = ROOT / "tests/build/sources/faults.cu"
 FAMILIES = ("8.6", "9.0", "10.0", "12.1")
 # What a variant exists for. A compiler that fell back on something else would still be correct.
 TENSOR_CORES, BULK_COPIES = r"\b\w*MMA\b", r"\b(UTMALDG|UBLKCP)\b"
@@ -111,7 +111,7 @@ def faults(nvcc, tmp_path_factory):
     file = tmp_path_factory.mktemp("faults") / "faults.o"
     codes = ",".join(f"sm_{family.replace('.', '')}" for family in FAMILIES)
     options = ["-c", "-arch=compute_80", f"-code={codes}", "--no-compress", "-o", file]
-    subprocess.run([nvcc, *options, ROOT / "tests/build/sources/faults.cu"], check=True)
+    subprocess.run([nvcc, *options, FAULTS], check=True)
     return file
 
 
@@ -128,11 +128,18 @@ def test_the_check_for_local_memory_can_fail(faults):
     assert kernels_with(LOCAL_MEMORY, listings(faults, 121)) == ["spills"]
 
 
-def test_a_build_refuses_what_ptxas_miscompiles(faults):
+def test_what_ptxas_miscompiles_is_found_on_every_family(faults):
     assert set(odd_descriptors(faults)) == odd_by_nvdisasm(faults)
     assert [kernel for _, kernel in odd_descriptors(faults)] == ["hinted"] * len(FAMILIES)
-    with pytest.raises(GapError, match=r"(?s)sm_121: hinted.*Drop L2::cache_hint"):
-        refuse_miscompiled(faults)
+
+
+def test_a_build_refuses_it(fresh_tree, tmp_path):
+    with (fresh_tree / "csrc/probe/sm80.cu").open("a") as source:
+        source.write(FAULTS.read_text())
+    result = archwheel("build", fresh_tree, "--arch=8.6", "--ops=probe", "--out", tmp_path / "out")
+    assert result.returncode == 1, result.stderr
+    assert "sm_86: hinted\nDrop L2::cache_hint" in result.stderr
+    assert not list((tmp_path / "out").iterdir())
 
 
 def test_the_descriptor_is_read_as_nvdisasm_reads_it_in_both_forms(faults, tmp_path):

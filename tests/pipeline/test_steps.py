@@ -1,10 +1,15 @@
 import json
+import shlex
+import shutil
+from dataclasses import replace
 
 import pytest
 
 from archwheel import __version__
+from archwheel.build import backend
+from archwheel.project.reader import read_project
 from archwheel.project.stacks import find_stack, stack_table
-from pipeline import release
+from pipeline import container, release
 from pipeline.cli import main
 
 
@@ -31,6 +36,27 @@ def test_the_matrix_has_each_published_stack_on_each_of_its_cpus(tmp_path, monke
 def test_a_tag_that_is_not_the_version_is_refused(capsys):
     assert main(["matrix", "--tag", "v99.0"]) == 2
     assert f"tag v{__version__}" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("stack", [name for name, each in stack_table().items() if each.published])
+def test_the_backend_names_the_fat_wheel_as_the_release_expects(stack, tmp_path, monkeypatch):
+    monkeypatch.chdir(release.ROOT)
+    monkeypatch.setenv("ARCHWHEEL_CACHE", str(tmp_path / "a folder"))
+    words = container.environment(stack, "x86_64", tmp_path)["CIBW_CONFIG_SETTINGS"]
+    settings = dict(word.split("=", 1) for word in shlex.split(words))
+    folder = backend.prepare_metadata_for_build_wheel(str(tmp_path), settings)
+    assert release.wheel_names(stack, "x86_64")[0].startswith(folder.removesuffix(".dist-info"))
+
+
+def test_the_tables_size_limits_hold_for_a_collected_release(
+    built_wheel, tmp_path, monkeypatch, capsys
+):
+    strict = replace(read_project(release.ROOT), max_fat_mb=0.1)
+    monkeypatch.setattr(release, "read_project", lambda root: strict)
+    monkeypatch.setattr(release, "wheel_names", lambda stack, cpu: [built_wheel.name])
+    shutil.copy(built_wheel, tmp_path)
+    assert main(["collect", str(tmp_path)]) == 1
+    assert "the limit is 0.1 MB" in capsys.readouterr().err
 
 
 def test_half_a_release_is_not_collected(tmp_path, capsys):

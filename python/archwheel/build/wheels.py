@@ -17,6 +17,7 @@ from archwheel.build.compiler_cache import compiler_cache
 from archwheel.build.dependencies import provide_dependencies
 from archwheel.build.generate import cmake_folder
 from archwheel.build.jobs import choose_jobs
+from archwheel.build.miscompiles import refuse_miscompiled
 from archwheel.build.plan import Plan, WheelPlan, with_local
 from archwheel.build.process import locked, make_folder, say, step
 from archwheel.build.requirements import built_stack, torch_requirement
@@ -89,6 +90,7 @@ def build_wheels(plan: Plan, workspace: Workspace, *, local_versions: bool = Tru
         )
         hashes = _source_hashes(project, plan)
         objects = compiler.compile(plan.whole)
+        refuse_miscompiled(compiler.library)
         if hashes != _source_hashes(project, plan):
             raise GapError("the sources changed while they were compiled; build again")
 
