@@ -2,8 +2,8 @@
 
 import csv
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from email.parser import HeaderParser
 from pathlib import Path
@@ -18,6 +18,7 @@ from archwheel.binary.wheel import WheelEntry, wheel_entries
 from archwheel.errors import InputError
 from archwheel.formats.manifest import Manifest, find_manifest
 from archwheel.verify.names import printable
+from archwheel.verify.sources import member
 
 # As a browser names a second download.
 _COPY_NUMBER = re.compile(r" ?\([0-9]+\)(?=\.whl$)")
@@ -65,14 +66,8 @@ class Original:
             raise _refusal(self.path, f"has a damaged RECORD ({error}); {_AGAIN}") from error
 
 
-@contextmanager
-def reading(wheel: Path, member: str | None = None) -> Iterator[None]:
-    """Gives the errors of the readers, which know only bytes, the file's name and a fix."""
-    try:
-        yield
-    except FormatError as error:
-        where = f"{member} in {wheel}" if member else wheel
-        raise InputError(printable(f"cannot read {where}: {error}; {_AGAIN}")) from error
+def reading(wheel: Path, name: str | None = None) -> AbstractContextManager[None]:
+    return member.reading(f"{name} in {wheel}" if name else str(wheel))
 
 
 def open_wheel(path: Path) -> Original:
@@ -80,11 +75,8 @@ def open_wheel(path: Path) -> Original:
         problem = "is a folder" if path.is_dir() else "does not exist"
         raise _refusal(path, f"{problem}; name a .whl file, as `pip download` gives one")
     name, named_version, tags = _read_file_name(path)
-    try:
-        with reading(path):
-            entries = {entry.name: entry for entry in wheel_entries(path)}
-    except PermissionError as error:
-        raise _refusal(path, "cannot be read: permission denied") from error
+    with reading(path):
+        entries = {entry.name: entry for entry in wheel_entries(path)}
     _check_paths(path, entries)
     dist_info = _find_dist_info(path, entries)
     text = _read(path, entries[f"{dist_info}/METADATA"]).decode(errors="replace")
