@@ -19,10 +19,11 @@ constexpr int kBatchUnits = 5;
 // Two blocks fit an SM with 100 KiB.
 constexpr int kRingBytes = 48 * 1024;
 
+// The weights go first, so that no width needs registers for offsets of its own.
 template <int Units>
 struct Stage {
-  uint8_t tokens[Units * kUnitBytes];
   uint8_t weights[kTaskStrips][kStripPanelBytes];
+  uint8_t tokens[Units * kUnitBytes];
 };
 
 // A narrow batch gets more stages, and needs them: it spends less time on each.
