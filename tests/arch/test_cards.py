@@ -85,7 +85,7 @@ def test_unknown_card_is_not_taken_for_a_similar_one(text):
 
 
 def test_only_a_named_machine_brings_its_cpu():
-    arch = parse_arch_list("DGX Spark; GH200; H100; RTX 3060; 10.0")
+    arch = parse_arch_list("DGX Spark; GH200; H100; rtx3060; GeForce RTX 5070 Ti; 10.0")
     assert arch.cpus == {Sm(9, 0): "aarch64", Sm(12, 1): "aarch64"}
-    assert sorted(arch.machines.values()) == ["DGX Spark", "GH200", "RTX 3060"]
+    assert sorted(arch.machines.values()) == ["DGX Spark", "GH200", "RTX 3060", "RTX 5070 Ti"]
     assert parse_arch_list("12.1").cpus == {}

@@ -9,7 +9,9 @@ import atheris
 
 with atheris.instrument_imports(include=["archwheel"]):
     from archwheel.binary.buffer import FormatError
+    from archwheel.errors import InputError
     from tests.binary.readers import READERS, valid_inputs
+    from tests.verify import readers as of_inputs
 
 from archwheel.build.toolkit import pinned_toolkit
 from archwheel.project.stacks import find_stack
@@ -18,8 +20,8 @@ from tests.binary.samples import compile_bodies, write_wheel
 
 def fuzz(folder, seconds, kind):
     def one_input(data):
-        with suppress(FormatError):
-            READERS[kind](data)
+        with suppress(FormatError if kind in READERS else InputError):
+            (READERS | of_inputs.READERS)[kind](data)
 
     limits = [f"-max_total_time={seconds}", "-timeout=20", "-rss_limit_mb=2048"]
     outputs = [f"-artifact_prefix={folder}/{kind}-", "-verbosity=0", "-print_final_stats=1"]
@@ -32,7 +34,8 @@ def fuzz_all(folder, seconds):
     folder.mkdir(parents=True, exist_ok=True)
     compile_bodies(pinned_toolkit(find_stack()), folder)
     failed = []
-    for kind, data in valid_inputs(folder, write_wheel, folder).items():
+    seeds = valid_inputs(folder, write_wheel, folder) | of_inputs.valid_inputs(folder / "bodies.so")
+    for kind, data in seeds.items():
         (folder / kind).mkdir(exist_ok=True)
         (folder / kind / "seed").write_bytes(data)
         print(f"Fuzzing the {kind} reader for {seconds} s", flush=True)

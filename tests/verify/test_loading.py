@@ -202,6 +202,16 @@ def test_verdict_agrees_with_a_real_import(kit, make, verdict, code, words):
     assert (kit.python("import toy").returncode != 0) == (verdict == "broken")
 
 
+def test_one_file_that_loads_only_as_part_of_another(kit, tmp_path):
+    (inner := tmp_path / "libinner.so").write_bytes(
+        kit.extension("use_of_core", "-Wl,-soname,libinner.so", name="x")
+    )
+    flags = ["-Wl,-rpath,$ORIGIN,--defsym=use_of_core=use"]
+    kit.install("toy", package(kit.extension("puts", inner, *flags)) | {"toy/libinner.so": inner})
+    assert outcome(kit.site / "toy/libinner.so") == ("runs", {})
+    assert kit.python("import toy").returncode == 0
+
+
 def test_ld_library_path_counts(kit, monkeypatch):
     helper = kit.library("libhelper.so.1")
     kit.install("toy", package(kit.extension("helper", helper)))

@@ -192,7 +192,7 @@ class _TokenReader:
             return [*map(Image, sms), FAT_PTX]
         if name in _NATIVE_WORDS:
             return self._native(token)
-        members = _generations().get(name) or [self._card(body).sm]
+        members = _generations().get(name) or [self._card(token[: len(body)]).sm]
         sms = [sm for sm in members if sm in sm_table() and _compiles(sm, self.toolkit)] or members
         for sm in sms:
             self._check_sm(sm)
@@ -210,7 +210,9 @@ class _TokenReader:
             raise InputError(f"that is part of several names, such as {names}; write one in full")
         if not cards_named(text):
             raise InputError(f"that is only part of a name, such as {cards[0].name}")
-        self.cards.append(cards[0])
+        # Reports call it what the user did, where that says more: "RTX 5070 Ti".
+        says_more = squeeze(text) not in squeeze(cards[0].name)
+        self.cards.append(cards[0]._replace(name=text.replace("-", " ")) if says_more else cards[0])
         return cards[0]
 
     def _native(self, token: str) -> list[Image]:

@@ -146,15 +146,15 @@ def _write_page(report: Report, args: argparse.Namespace) -> None:
         raise ToolchainError(f"{cause}; give --html another place") from error
 
 
-def _python(text: str) -> tuple[int, int]:
+def _python(text: str) -> tuple[int, ...]:
     match = re.fullmatch(
-        r"(?:python|cp|py)? ?3\.?([6-9]|[1-9][0-9])(\.[0-9]+)?", text.strip().lower()
+        r"(?:python|cp|py)? ?3\.?([6-9]|[1-9][0-9])(?:\.([0-9]{1,2}))?", text.strip().lower()
     )
     if match is None:
         raise argparse.ArgumentTypeError(
             f"{text!r} is not a Python version; write one such as 3.12"
         )
-    return 3, int(match[1])
+    return 3, *map(int, filter(None, match.groups()))
 
 
 def _render(report: Report, args: argparse.Namespace) -> str:

@@ -27,7 +27,9 @@ __all__ = ["Input", "Member", "Selection", "find_inputs", "opened_inputs", "read
 _URL = re.compile(r"(https?|file)://", re.IGNORECASE)
 _REQUIREMENTS_FILE = re.compile(r"\.(txt|in|pip)$|requirements[^.]*(\.lock)?$", re.IGNORECASE)
 # Python and its installers keep packages of their own there, which are data to them.
-_HOLDS_BUNDLED_PACKAGES = re.compile(r"(?:^|/)(?:(?:site|dist)-packages|ensurepip|python-wheels)/")
+_HOLDS_BUNDLED_PACKAGES = re.compile(
+    r"(?:^|/)(?:(?:site|dist)-packages|ensurepip|python-wheels)/|/pkgs/.*\.conda$"
+)
 
 
 @contextmanager

@@ -51,6 +51,12 @@ class Package:
         self.loading = [closures[each] for each, cause in causes.items() if cause is None]
         # One that fails by itself may still load as part of another.
         loaded = {each.linkage for closure in self.loading for each in closure.libraries}
+        failing = {each.linkage for each in causes} - loaded
+        for sibling in self._outside(libraries, linker) if failing else ():
+            closure = linker.closure(sibling, owner)
+            inside = {each.linkage for each in closure.libraries}
+            if inside & failing and diagnosis.cause(closure, owner) is None:
+                loaded |= inside
         working = [each for each in libraries if each.linkage in loaded]
         self.unloadable: dict[Loaded, Cause] = {}
         for library, cause in causes.items():
@@ -82,6 +88,12 @@ class Package:
             if CODES[cause.kind] not in said
         ]
         return (self._fault(cause, libraries, libraries) for cause, libraries in _grouped(causes))
+
+    def _outside(self, libraries: Sequence[Loaded], linker: Linker) -> list[Loaded]:
+        """Its other libraries, where the input is only a part of it."""
+        given = {each.linkage for each in libraries}
+        every = filter(None, map(linker.at, linker.libraries_of(self._owner).values()))
+        return [each for each in every if each.linkage not in given]
 
     def _is_for_other_torch(self, library: Loaded) -> bool:
         named, torch = (

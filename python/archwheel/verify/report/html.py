@@ -20,7 +20,7 @@ from archwheel.verify.results import Report, Row
 from archwheel.verify.status import worst
 from archwheel.verify.verdict import worst_verdict
 
-_PAGE_ROWS = 100
+PAGE_ROWS = 100
 _MOST_IN_TITLE = 2
 # What a table needs for its names and reasons, and for each GPU.
 _TEXT_PIXELS, _GPU_PIXELS = 480, 70
@@ -51,7 +51,7 @@ def render_html(report: Report, *, kernels: bool = False) -> str:
         reasons_of=_reasons,
         sms_with_kernel=_sms_with_kernel,
         worst_first=partial(sorted, key=lambda row: -worst_verdict(row.verdicts.values()).severity),
-        page_rows=_PAGE_ROWS,
+        page_rows=PAGE_ROWS,
         narrow_pixels=_TEXT_PIXELS + _GPU_PIXELS * len(report.targets),
         style=Markup(style),
         narrow_style=Markup(narrow_style),

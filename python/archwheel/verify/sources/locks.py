@@ -136,44 +136,31 @@ class _UvLock:
         return locked
 
     def _installed(self) -> Iterator[Table]:
-        # The lock of a script has no project.
-        pending = list(self._lock.get("manifest", {}).get("requirements", ()))
-        for root in self._roots or ([] if pending else self._packages):
-            pending.append({**root, "extra": self._chosen if self._roots else ()})
+        pending = [{**root, "extra": self._chosen} for root in self._roots]
+        if not pending:  # The lock of a script has no project.
+            pending += filter(self._is_for_here, self._packages)
         seen: set[tuple[int, str | None]] = set()
         for edge in pending:
             if not self._holds(edge.get("marker")):
                 continue
             package = self._package_of(edge)
-            for extra in (None, *edge.get("extra", edge.get("extras", ()))) if package else ():
-                if package and (id(package), extra) not in seen:
+            parts = {None: package.get("dependencies", ()), **_optional(package)}
+            for extra in (None, *edge.get("extra", ())):
+                if (id(package), extra) not in seen:
                     seen.add((id(package), extra))
-                    if extra is None:
-                        yield package
-                    pending += (
-                        _optional(package).get(extra, ())
-                        if extra
-                        else package.get("dependencies", ())
-                    )
+                    pending += parts.get(extra, ())
+                    yield from [package] if extra is None else []
 
-    def _package_of(self, edge: Table) -> Table | None:
-        """None for one of several versions, if it is that of another machine."""
-        same = [
-            package
-            for package in self._packages
-            if package["name"] == edge["name"]
-            and all(package.get(key) == edge[key] for key in ("version", "source") if key in edge)
-        ]
-        if not same:
-            raise KeyError(edge["name"])
-        return next(
-            (
-                each
-                for each in same
-                if any(map(self._holds, each.get("resolution-markers", [None])))
-            ),
-            None if not self._roots else same[0],
-        )
+    def _package_of(self, edge: Table) -> Table:
+        """An edge has a version and a source only where its name is not enough."""
+        keys = [key for key in ("name", "version", "source") if key in edge]
+        for package in self._packages:
+            if all(package.get(key) == edge[key] for key in keys):
+                return package
+        raise KeyError(edge["name"])
+
+    def _is_for_here(self, package: Table) -> bool:
+        return any(map(self._holds, package.get("resolution-markers", [None])))
 
     def _holds(self, marker: str | None) -> bool:
         def settled(match: re.Match[str]) -> str:

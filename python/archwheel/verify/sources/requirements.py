@@ -3,10 +3,10 @@
 import codecs
 import os
 import re
+import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from shlex import quote
 
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -82,54 +82,56 @@ def read_requirements(path: Path) -> Requirements:
     return found
 
 
+class _Refusal(Exception):
+    pass
+
+
 def _read(path: Path, found: Requirements, into: list[str], seen: set[Path]) -> None:
     seen.add(path.resolve())
     for number, line in _lines(read_text(path)):
         shown = printable(without_credentials(line))[:200]
-
-        def refusal(cause: str, number: int = number, shown: str = shown) -> InputError:
-            return InputError(f"cannot read line {number} of {path}, {shown!r}: {cause}")
-
-        if option := _OPTION.fullmatch(line):
-            name, value = _OPTIONS.get(option[1], option[1]), option[2].strip("\"'")
+        option = _OPTION.fullmatch(line)
+        name = _OPTIONS.get(option[1], option[1]) if option else None
+        value = option[2].strip("\"'") if option else ""
+        try:
             if name in ("--requirement", "--constraint"):
                 other = _beside(path, value)
                 if other is None or not other.is_file():
-                    raise refusal("there is no such file here; correct the path, or download it")
+                    raise _Refusal("there is no such file here; correct the path, or download it")
                 if other.resolve() not in seen:
                     _read(other, found, found.constraints if name == "--constraint" else into, seen)
-            elif name == "--editable":
-                found.sources.append(shown)
             elif name in _KEPT:
                 local = _beside(path, value) if name == "--find-links" else None
                 found.options.append(
-                    f"{name} {local.as_uri() if local else quote(value) if value else ''}".rstrip()
+                    shlex.join(filter(None, [name, local.as_uri() if local else value]))
                 )
+            elif name is None and (wanted := _wheel_requirement(path, line)):
+                into.append(wanted)
+            elif name in (None, "--editable"):
+                found.sources.append(shown)
             elif name not in _DROPPED:
-                raise refusal("a requirements file cannot have that option; remove it")
-            continue
-        text, hashes = re.fullmatch(r"(.*?)((?:\s+--hash[=\s]\s*\S+)*)", line).groups()  # type: ignore[union-attr]
-        place, semicolon, marker = text.partition(";")
-        if (requirement := as_requirement(text)) and not text.endswith(
-            _ARCHIVES * (requirement.url is None)
-        ):
-            (found.sources if is_source(requirement) else into).append(
-                shown if is_source(requirement) else line
-            )
-        elif Link(place.strip()).file_name.endswith(".whl"):
-            local = _beside(path, place.strip())
-            link = Link(local.as_uri() if local else place.strip())
-            into.append(
-                f"{link.file_name.partition('-')[0]} @ {link.url} {semicolon}{marker}{hashes}"
-            )
-        elif (
-            "://" in place
-            or place.strip().endswith(_ARCHIVES)
-            or _beside(path, place.partition("[")[0].strip())
-        ):
-            found.sources.append(shown)
-        else:
-            raise refusal("it is not a requirement; write it as NAME==VERSION")
+                raise _Refusal("a requirements file cannot have that option; remove it")
+        except _Refusal as cause:
+            raise InputError(f"cannot read line {number} of {path}, {shown!r}: {cause}") from None
+
+
+def _wheel_requirement(path: Path, line: str) -> str | None:
+    """The line as an installer should get it, or None if it names source code."""
+    text = line.partition(" --hash")[0]
+    requirement = as_requirement(text)
+    # A file's name is a valid project name too.
+    if requirement and (requirement.url or not requirement.name.endswith(_ARCHIVES)):
+        return None if is_source(requirement) else line
+    place = text.partition(";")[0].strip()
+    local = _beside(path, place.partition("[")[0])
+    link = Link(local.as_uri() if local else place)
+    if link.file_name.endswith(".whl"):
+        if local is None and "://" not in place:
+            raise _Refusal("there is no such wheel here; correct the path")
+        return f"{link.file_name.partition('-')[0]} @ {link.url} {line.removeprefix(place)}"
+    if local or "://" in place or place.endswith(_ARCHIVES):
+        return None
+    raise _Refusal("it is not a requirement; write it as NAME==VERSION")
 
 
 def _lines(text: str) -> Iterator[tuple[int, str]]:

@@ -22,7 +22,7 @@ def cpu_named(text: str) -> str:
 @dataclass(frozen=True)
 class Selection:
     # By default, this Python on this machine.
-    python: tuple[int, int] | None = None
+    python: tuple[int, ...] | None = None
     cpu: str | None = None
     # By default a requirement brings its dependencies, and an installed distribution does not.
     # With True, a bare name means the installed distribution even beside a folder of that name.
@@ -41,7 +41,7 @@ class Selection:
 
     @property
     def python_version(self) -> str:
-        return ".".join(map(str, self.python or sys.version_info[:2]))
+        return ".".join(map(str, (self.python or sys.version_info[:2])[:2]))
 
     @property
     def machine(self) -> str:
@@ -61,7 +61,7 @@ class Selection:
     def tags(self) -> list[tags.Tag]:
         if self.is_this_machine:
             return list(tags.sys_tags())
-        version = self.python or sys.version_info[:2]
+        version = (self.python or sys.version_info[:2])[:2]
         python = f"cp{version[0]}{version[1]}"
         return [
             *tags.cpython_tags(version, [python], self.platforms),
@@ -74,7 +74,7 @@ class Selection:
         found["platform_machine"] = self.machine
         if self.python:
             found["python_version"] = self.python_version
-            # Its last bug-fix release, which meets a bound such as ">=3.11.4".
-            found["python_full_version"] = f"{self.python_version}.99"
+            # By default its last bug-fix release, which meets a bound such as ">=3.11.4".
+            found["python_full_version"] = ".".join(map(str, (*self.python, 99)[:3]))
             found["implementation_version"] = found["python_full_version"]
         return found
