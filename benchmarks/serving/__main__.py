@@ -10,7 +10,7 @@ import signal
 import sys
 import tempfile
 from contextlib import ExitStack
-from importlib.metadata import version
+from importlib.metadata import entry_points, version
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -58,6 +58,8 @@ def parse_arguments() -> argparse.Namespace:
             parser.error(f"{folder} is not a folder; create it first")
     if find_spec("vllm") is None:
         parser.exit(3, "This needs vLLM. Run: pip install vllm\n")
+    if not entry_points(group="vllm.general_plugins", name="archwheel"):
+        parser.exit(3, "vLLM cannot find the plugin, and would time itself. Install archwheel.\n")
     if not arguments.tiny and not torch.cuda.is_available():
         parser.exit(3, "This needs a GPU with 70 GB. `nox -s vllm` tries the script without one.\n")
     return arguments

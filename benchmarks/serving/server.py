@@ -66,6 +66,7 @@ class Server:
             "ARCHWHEEL_VLLM": str(int(plugin)),
             "ARCHWHEEL_STRICT": "1",  # a fallback must not be timed under our name
         }
+        environment.pop("VLLM_PLUGINS", None)  # which could leave ours out
         self._stopped = False
         self._started = time.monotonic()
         with self.log.open("w") as log:
