@@ -100,7 +100,6 @@ def test_defaults_and_patterns(read):
         ('["-O3"]', '"-O3"'),
         ('["csrc/fast.cu"]', "'.\\csrc\\fast.cu'"),
         (":slow_scale", ".slow_scale"),
-        ("[project]", "\ufeff[project]"),
     ],
 )
 def test_other_spellings_mean_the_same(read, old, new):
@@ -131,6 +130,7 @@ def test_other_spellings_mean_the_same(read, old, new):
         ("-O3", "-rdc=true", "device code is not linked"),
         ('nvcc_flags = ["-O3"]', 'stacks = "cu99"', "there is no stack"),
         ('nvcc_flags = ["-O3"]', 'include_dirs = ["inc"]', "inc, which is no folder"),
+        ("[project]", "\ufeff[project]", "byte order mark"),
         ("Acme.Ops", "other", r"no src/other/__init__\.py"),
         ('version = "1.0"', "", r"project\.version must be"),
         ("slow_scale", "slow_scal", "does not define slow_scal; did you mean slow_scale"),

@@ -1,6 +1,7 @@
 """What a project's own files say about its table. Nothing of it is imported or compiled."""
 
 import ast
+import codecs
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -22,6 +23,11 @@ _ADJACENT_STRINGS = re.compile(rf"(?:{_STRING}\s*)+")
 
 def check_files(project: Project, ops: Iterable[Op]) -> None:
     """Raises InputError unless all that the table names for these ops is there."""
+    if (project.root / "pyproject.toml").read_bytes().startswith(codecs.BOM_UTF8):
+        raise InputError(
+            f"{project.root}/pyproject.toml starts with a byte order mark, which pip and the "
+            "packer refuse; save it as UTF-8 without one"
+        )
     listed = [*project.sources, *(source for op in ops for source in op.all_sources)]
     if absent := [name for name in listed if not (project.source_dir / name).is_file()]:
         raise InputError(
