@@ -1,10 +1,12 @@
 """`archwheel doctor NAME`, on other projects' installed wheels. Printed fixes are run."""
 
+import shutil
+
 import pytest
 
 from archwheel.index.add import add_files
 from tests.doctor.test_command import codes
-from tests.index.environments import Environment
+from tests.index.environments import Environment, serving
 from tests.index.wheels import project_wheel, torch_wheel
 
 
@@ -85,3 +87,24 @@ def test_with_no_gpu_there_is_no_verdict_and_an_unknown_name_is_bad_input(
     assert (report["ok"], report["verdicts"]) == (None, {})
     result = environment.archwheel("doctor", "acne")
     assert (result.returncode, "did you mean acme?" in result.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("installer", ["pip", "uv"])
+def test_a_registrys_wheel_for_another_torch_is_swapped_and_torch_stays(
+    installer, environment, foreign
+):
+    registry = foreign.folder / "registry"
+    (registry / "acme").mkdir(parents=True)
+    for version, torch, part in [("1.0", "2.11.0", "main"), ("2.0", "2.12.0", "classic")]:
+        wheel = foreign.wheel(version=version, parts=(part,), requires=[f"torch=={torch}"])
+        shutil.copy(wheel, registry / "acme")
+        library = {"torch/lib/libc10.so": (foreign.libraries / "libc10.so").read_bytes()}
+        torch_wheel(registry / "torch", torch, "13.0", extra=library)
+    with serving(registry) as server:
+        environment.main_index = server.url
+        environment.shell("uv pip install --no-deps acme torch==2.11.0")
+        (info,) = environment.site.glob("archwheel-*")
+        (info / "INSTALLER").write_text(installer)
+        (fix,) = {each["fix"] for each in environment.doctor("acme", "--arch", "8.6")["problems"]}
+        assert environment.shell(fix).returncode == 0
+    assert (environment.version("acme"), environment.version("torch")) == ("1.0", "2.11.0")

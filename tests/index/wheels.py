@@ -127,10 +127,10 @@ def our_wheel(folder, version, platform=PLATFORM, *, extra=None, runnable=False,
     return project_wheel(folder, "archwheel", version, files, platform, requires=requires, **fields)
 
 
-def torch_wheel(folder, version, cuda, code=b""):
+def torch_wheel(folder, version, cuda, code=b"", extra=None):
     """Enough of a torch release for a resolver, which would otherwise download gigabytes."""
     described = f"__version__ = {version!r}\ncuda: 'str | None' = {cuda!r}\n".encode()
-    files = {"torch/__init__.py": code, "torch/version.py": described}
+    files = {"torch/__init__.py": code, "torch/version.py": described} | (extra or {})
     return project_wheel(folder, "torch", version, files)
 
 

@@ -11,8 +11,11 @@ from pathlib import Path
 
 import pytest
 
+from archwheel.index.add import add_files
 from archwheel.verify import require_verified
 from tests.build.toy_tree import AMBIENT, ROOT, archwheel
+from tests.index.environments import Environment
+from tests.index.wheels import RELEASE, our_wheel
 
 HERE = Path(__file__).parent
 
@@ -132,3 +135,23 @@ def test_a_faulty_project_leaves_no_wheel(project, edit, tmp_path, name, old, ne
 def test_a_fallback_cannot_be_allowed_where_there_is_none(project):
     result = archwheel("build", project, "--arch", "7.5", "--allow-fallback")
     assert (result.returncode, "no fallback to allow" in result.stderr) == (2, True)
+
+
+def test_the_index_install_and_doctor_take_it(wheels, tmp_path, fake_gpus):
+    add_files(tmp_path / "index", [wheels["cut"], wheels["both"]])
+    environment = Environment(tmp_path).put(our_wheel(tmp_path, RELEASE, runnable=True))
+    fake_gpus("8.9")
+    assert environment.archwheel("install", "sample", "--index", "index").returncode == 0
+    assert environment.version("sample").endswith("+cu130.sm86")
+    report = environment.doctor("sample")
+    backends = {op["name"]: op["backend"] for op in report["ops"]}
+    assert (report["problems"], backends) == (
+        [],
+        {"pick": "cuda", "late": None, "spare": "fallback"},
+    )
+
+    fake_gpus("9.0")
+    (fix,) = {problem["fix"] for problem in environment.doctor("sample")["problems"]}
+    assert environment.shell(fix).returncode == 0
+    assert environment.version("sample").endswith("+cu130.sm86.sm90")
+    assert environment.doctor("sample")["ok"] is True

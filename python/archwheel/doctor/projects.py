@@ -14,9 +14,11 @@ from archwheel.doctor.remedy import torch_remedy
 from archwheel.errors import InputError
 from archwheel.formats.manifest import Manifest, distribution_manifest
 from archwheel.index.choose import manifest_needs
+from archwheel.runtime.choice import Setup, installed_supports
 from archwheel.runtime.fit import Host, explain, misfit
 from archwheel.runtime.fixes import installer_command
-from archwheel.runtime.support import Support
+from archwheel.runtime.support import Cause, Support
+from archwheel.verify import Problem as Finding
 from archwheel.verify import Report, Verdict
 from archwheel.verify.installed import installed_files, with_dependencies
 from archwheel.verify.results import DistributionRow
@@ -42,27 +44,47 @@ def diagnose_projects(names: Sequence[str], facts: Facts, report: Report) -> Dia
         is_named = canonicalize_name(row.name) in named
         installed = next(iter(metadata.distributions(name=row.name)), None)
         manifest = distribution_manifest(installed) if installed else None
+        own: list[Support] = []
+        if is_named and manifest and manifest.ops and (torch := facts.torch):
+            setup = Setup(manifest, torch.version, torch.cuda, facts.local.driver_cuda)
+            supports += (own := installed_supports(manifest, facts.sms, setup))
         level = report.fail_on if is_named else Verdict.BROKEN
-        problems += _problems(row, level, installed, manifest, facts)
-        # SUPPORTS
+        problems += _problems(row, _causes(row, level, own, facts), installed, manifest, facts)
     problems += _dependency_problems(names, facts)
     notes = (*report.notes, *general_notes(facts, names, problems))
     return Diagnosis(facts, (*supports,), tuple(dict.fromkeys(problems)), notes)
 
 
+def _causes(
+    row: DistributionRow, level: Verdict, supports: Sequence[Support], facts: Facts
+) -> list[Finding]:
+    """Worst first. An op that its table leaves out on a GPU is as it was meant to be."""
+    by_design = {
+        (each.op, each.sm)
+        for each in supports
+        if each.rejected and each.rejected[0].cause is Cause.NO_KERNEL
+    }
+    causes = [
+        each
+        for each in row.causes
+        if each.verdict.fails(level)
+        and (each.sm is None or each.sm in facts.sms)
+        and (each.verdict is Verdict.BROKEN or (_bare(each.op), each.sm) not in by_design)
+    ]
+    return sorted(causes, key=lambda each: -each.verdict.severity)
+
+
+def _bare(op: str | None) -> str:
+    return (op or "").rpartition("::")[2]
+
+
 def _problems(
     row: DistributionRow,
-    level: Verdict,
+    causes: Sequence[Finding],
     installed: metadata.Distribution | None,
     manifest: Manifest | None,
     facts: Facts,
 ) -> Iterator[Problem]:
-    causes = [
-        each
-        for each in row.causes
-        if each.verdict.fails(level) and (each.sm is None or each.sm in facts.sms)
-    ]
-    causes.sort(key=lambda each: -each.verdict.severity)
     faults = [(each.code, f"{row.label}: {each.message}") for each in causes]
     if len(faults) > _MOST_CAUSES + 1:
         more = f"{len(faults) - _MOST_CAUSES} more, which `archwheel verify {row.name}` lists"

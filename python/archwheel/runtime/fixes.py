@@ -11,6 +11,7 @@ import sys
 import sysconfig
 from collections.abc import Iterable
 from importlib.metadata import PackageNotFoundError, version
+from itertools import takewhile
 from pathlib import Path
 
 from archwheel import __version__
@@ -52,7 +53,9 @@ def wheel_fix(
 def install_command(index: str, *words: str) -> str:
     # Messages end up in logs and bug reports, so they hold no password.
     shown = shlex.quote(index) if index == without_credentials(index) else f'"${INDEX_VARIABLE}"'
-    return f"{archwheel_command()} install --index {shown} {shlex.join(words)}".rstrip()
+    names = list(takewhile(lambda word: not word.startswith("--"), words))
+    start, options = shlex.join(["install", *names]), shlex.join(words[len(names) :])
+    return f"{archwheel_command()} {start} --index {shown} {options}".rstrip()
 
 
 def build_command(
