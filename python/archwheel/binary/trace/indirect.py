@@ -11,6 +11,7 @@ from archwheel.binary.trace.graph import Graph, word_node
 from archwheel.binary.trace.layout import holds, within
 from archwheel.binary.trace.reach import reachable
 from archwheel.binary.trace.registrations import Registrations
+from archwheel.binary.trace.results import SHARES_A_VARIABLE
 from archwheel.binary.trace.scan.references import References, Use
 
 # An object can only pass from one op to another as a number or as a custom class.
@@ -94,7 +95,7 @@ def doubtful_ops(
             has_maker |= not nodes.isdisjoint(takers) and bool(_HANDLE.match(results or "int"))
         # What the op also writes is a cache or a flag that it shares.
         if nodes & suspect - _union(written, nodes & written.keys()):
-            doubts[name] = "it uses a variable in which other code may store a kernel's launcher"
+            doubts[name] = SHARES_A_VARIABLE
         if not nodes.isdisjoint(incomplete):
             doubts[name] = "it uses a table of launchers whose filling could not be followed"
     for name, arguments in host_ops.items():

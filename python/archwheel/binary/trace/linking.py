@@ -9,7 +9,7 @@ from os.path import commonpath
 from archwheel.binary.host import LOADS_KERNELS
 from archwheel.binary.trace import symbols
 from archwheel.binary.trace.reach import reachable
-from archwheel.binary.trace.results import LibraryTrace, Routes, TracedOp
+from archwheel.binary.trace.results import SHARES_A_VARIABLE, LibraryTrace, Routes, TracedOp
 
 _COMPILES = "it compiles or loads kernels at run time"
 _LAUNCHES_COMPILED = "it launches kernels that are compiled or loaded at run time"
@@ -70,11 +70,13 @@ class _Linker:
                 problem = f"it calls {library}, which may launch kernels and is too large to follow"
         unread = frozenset(filterfalse(symbols.is_system_symbol, outside))
         if problem:
+            # What an op shares on its way to another library is a handle of that library's.
+            shares_handle = problem == SHARES_A_VARIABLE and bool(unread) and not reach.kernels
             return TracedOp(
                 name,
                 untraced=problem,
                 compiles_kernels=problem in _MADE_AT_RUN_TIME,
-                only_calls_out=problem.endswith(_NOT_READ),
+                only_calls_out=shares_handle or problem.endswith(_NOT_READ),
                 too_large=frozenset(() if reach.doubt else reach.outlines),
                 unread=unread,
             )

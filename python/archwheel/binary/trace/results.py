@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
+SHARES_A_VARIABLE = "it uses a variable in which other code may store a kernel's launcher"
+
 
 @dataclass(frozen=True)
 class Device:
@@ -30,7 +32,7 @@ class TracedOp:
     untraced: str | None = None
     # It is untraced because its kernels do not exist before it runs.
     compiles_kernels: bool = False
-    # It is untraced for nothing but `unread`.
+    # It reaches no kernel, and leaves its work to `unread`.
     only_calls_out: bool = False
     # The libraries that are too large to follow, if it is untraced for that.
     too_large: frozenset[str] = frozenset()
