@@ -8,6 +8,7 @@ _INSTALLER_TESTS = [
     "tests/build/test_installers.py",
     "tests/build/test_fetch.py",
     "tests/pipeline/test_dependencies.py",
+    "tests/pipeline/test_steps.py",
 ]
 
 

@@ -1,4 +1,5 @@
 import json
+import platform
 import shlex
 import shutil
 from dataclasses import replace
@@ -11,12 +12,18 @@ from archwheel.project.reader import read_project
 from archwheel.project.stacks import find_stack, stack_table
 from pipeline import container, release
 from pipeline.cli import main
+from tests.build.toy_tree import make_toy_tree, manifest_of
 
 
 @pytest.fixture(autouse=True)
 def plain_machine(monkeypatch):
     for name in ("CUDACXX", "CUDA_HOME", "CUDA_PATH", "GITHUB_OUTPUT"):
         monkeypatch.delenv(name, raising=False)
+
+
+def container_settings(stack, cpu, slices):
+    words = container.environment(stack, cpu, slices)["CIBW_CONFIG_SETTINGS"]
+    return dict(word.split("=", 1) for word in shlex.split(words))
 
 
 def test_the_matrix_has_each_published_stack_on_each_of_its_cpus(tmp_path, monkeypatch):
@@ -42,10 +49,25 @@ def test_a_tag_that_is_not_the_version_is_refused(capsys):
 def test_the_backend_names_the_fat_wheel_as_the_release_expects(stack, tmp_path, monkeypatch):
     monkeypatch.chdir(release.ROOT)
     monkeypatch.setenv("ARCHWHEEL_CACHE", str(tmp_path / "a folder"))
-    words = container.environment(stack, "x86_64", tmp_path)["CIBW_CONFIG_SETTINGS"]
-    settings = dict(word.split("=", 1) for word in shlex.split(words))
+    settings = container_settings(stack, "x86_64", tmp_path)
     folder = backend.prepare_metadata_for_build_wheel(str(tmp_path), settings)
     assert release.wheel_names(stack, "x86_64")[0].startswith(folder.removesuffix(".dist-info"))
+
+
+@pytest.mark.installers
+def test_the_containers_build_compiles_once_for_all_its_wheels(tmp_path, monkeypatch, capsys):
+    table = make_toy_tree(tmp_path / "sources") / "pyproject.toml"
+    header = "[tool.archwheel]\n"
+    table.write_text(
+        table.read_text().replace(header, f'{header}release_targets = ["8.6", "9.0"]\n')
+    )
+    monkeypatch.chdir(table.parent)
+    settings = container_settings("default", platform.machine(), tmp_path / "slices")
+    whole = backend.build_wheel(str(tmp_path), settings | {"build-dir": str(tmp_path / "build")})
+    wheels = [tmp_path / whole, *sorted((tmp_path / "slices").glob("*.whl"))]
+    targets = [list(map(str, manifest_of(wheel).targets)) for wheel in wheels]
+    assert targets == [["8.6", "9.0"], ["8.6"], ["9.0"]]
+    assert capsys.readouterr().err.count("Compiling ") == 1
 
 
 def test_the_tables_size_limits_hold_for_a_collected_release(
