@@ -355,6 +355,7 @@ def small_batch_for_each_kernel(head_dim, dtype):
         ([(1, 9000), (1, 20)], {}),
         ([(30, 700), (1, 50), (50, 50)], {}),
         ([(270, 2000)], {}),
+        ([(20, 2000)], {}),
         ([(100, 300)], {"window": 128}),
         ([(40, 70)], {"page_size": 5}),
         # Each fills the GPU with blocks of one height.
