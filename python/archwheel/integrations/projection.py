@@ -26,7 +26,7 @@ def project(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) ->
     return ops.fused_a_gemm(rows, weight, bias=bias).view(*x.shape[:-1], weight.shape[0])
 
 
-@torch.compiler.assume_constant_result
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
 def _serves_without_fallback(device: torch.device) -> bool:
     return device.type != "cuda" or _has_kernel(device)
 

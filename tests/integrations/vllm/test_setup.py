@@ -75,9 +75,10 @@ def test_other_models_are_left_alone(configure, tmp_path):
 def test_compiled_graphs_are_not_shared_with_vllms_own_experts(configure):
     ours = configure(attention_backend="TRITON_ATTN")
     stock = pickle.loads(pickle.dumps(ours))
-    assert ours.compile_factors() == stock.compile_factors()
+    key = getattr(type(ours), "compile_factors", None) or type(ours).compute_hash  # before 0.34
+    assert key(ours) == key(stock)
     del stock.additional_config["archwheel"]
-    assert ours.compile_factors() != stock.compile_factors()
+    assert key(ours) != key(stock)
 
 
 @pytest.mark.parametrize(
