@@ -22,9 +22,10 @@ def steady_streams() -> None:
         if getattr(sys, name) is None:
             _discard(number)
             setattr(sys, name, os.fdopen(number, "w" if number else "r", closefd=False))
+    encoding = sys.stderr.encoding
     if sys.stderr is sys.__stderr__:
         raw = io.BufferedWriter(_Forgiving(2, "w", closefd=False))
-        sys.stderr = io.TextIOWrapper(raw, sys.stderr.encoding, "backslashreplace", None, True)
+        sys.stderr = io.TextIOWrapper(raw, encoding, "backslashreplace", None, True)
 
 
 def write_result(text: str) -> None:

@@ -141,7 +141,7 @@ def round_to_mxfp8(rows: Tensor) -> Tensor:
     fraction, exponent = torch.frexp(blocks.abs().amax(-1, keepdim=True))
     # e4m3's largest is 448, which is 0.875 * 2^9.
     scale = torch.exp2((exponent - 9 + (fraction > 0.875)).clamp(min=-126).float())
-    return ((blocks / scale).to(torch.float8_e4m3fn).float() * scale).flatten(-2)
+    return torch.flatten((blocks / scale).to(torch.float8_e4m3fn).float() * scale, -2)
 
 
 def mxfp4_moe(

@@ -49,7 +49,8 @@ def installed_files(name: str) -> Installed | None:
 def with_dependencies(roots: Iterable[Installed]) -> list[Installed]:
     """The other installed distributions that they need, directly or not."""
     found = {canonicalize_name(each.name): each for each in roots}
-    count, seen = len(found), set()
+    count = len(found)
+    seen: set[tuple[str, str]] = set()
     pending = [(each, "") for each in found.values()]
     for distribution, extra in pending:
         for requirement in Distribution("", requires=tuple(distribution.requires)).requirements:

@@ -100,9 +100,9 @@ def judge_fatbin(data: Buffer, fatbin: Fatbin, question: Question) -> FatbinFind
     findings = FatbinFindings(
         fatbin.relocatable, tuple(image is not None for image in choices), toolkit=toolkit
     )
-    for sm, image, sure in zip(question.targets, choices, promised, strict=True):
-        findings.unpromised += (sm,) if image != sure else ()
-        if image and odd and (suspects := _suspects(image, contents)):
+    for sm, chosen, sure in zip(question.targets, choices, promised, strict=True):
+        findings.unpromised += (sm,) if chosen != sure else ()
+        if chosen and odd and (suspects := _suspects(chosen, contents)):
             findings.suspects[sm] = suspects
     for image, each in contents.items():
         if each.error:

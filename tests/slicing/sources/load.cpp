@@ -14,7 +14,9 @@ struct Wrapper {
   const Fatbin** units;  // in version 2, the inputs of a device link
 };
 
-static void print(const Fatbin* fatbin) { fwrite(fatbin, 1, sizeof *fatbin + fatbin->size, stdout); }
+static void print(const Fatbin* fatbin) {
+  fwrite(fatbin, 1, sizeof *fatbin + fatbin->size, stdout);
+}
 
 extern "C" {
 void* __cudaRegisterFatBinary(Wrapper* wrapper) {

@@ -34,6 +34,7 @@ def constant_requests(graph: Graph, stubs: Set[int], above: int) -> dict[int, in
     allowed: dict[int, set[Value]] = {}
     passed: dict[int, set[Value]] = {}
     memory = Memory(graph.layout)
+    function: int  # the one being evaluated
 
     def note(call: CallSite) -> Value:
         first, second, third = call.arguments[:3]

@@ -91,7 +91,8 @@ def _build_at_once(build_ext: Any, jobs: int) -> None:
             return
         from multiprocessing import connection, get_context
 
-        waiting, running = list(command.extensions), {}
+        waiting = list(command.extensions)
+        running: dict[Any, Any] = {}
         while waiting or running:
             while waiting and len(running) < jobs:
                 arguments = (command, waiting.pop(0))
@@ -99,7 +100,7 @@ def _build_at_once(build_ext: Any, jobs: int) -> None:
                 process.start()
                 running[process.sentinel] = process
             for sentinel in connection.wait(running):
-                process = running.pop(sentinel)  # type: ignore[call-overload]
+                process = running.pop(sentinel)
                 process.join()
                 if process.exitcode:
                     for other in running.values():

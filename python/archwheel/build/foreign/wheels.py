@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 
 from archwheel.arch.parse import ArchList
@@ -58,7 +58,8 @@ def _compile(
     python = BuildPython(workspace, plan)
     redirect_toolkit_paths(workspace, scripts, home)
     server = compiler_cache(pinned_tools() / "bin/sccache", workspace.folder / "sccache")
-    with server if options.compiler_cache else nullcontext({}) as cache:
+    with ExitStack() as held:
+        cache = held.enter_context(server) if options.compiler_cache else {}
         programs = write_programs(workspace, plan, home, cache)
         variables = build_variables(workspace, plan, home, python, programs)
         variables |= switch_cuda_on(workspace, scripts.switches, home)

@@ -136,7 +136,7 @@ class _UvLock:
         return locked
 
     def _installed(self) -> Iterator[Table]:
-        pending = [{**root, "extra": self._chosen} for root in self._roots]
+        pending: list[Table] = [{**root, "extra": self._chosen} for root in self._roots]
         if not pending:  # The lock of a script has no project.
             pending += filter(self._is_for_here, self._packages)
         seen: set[tuple[int, str | None]] = set()
@@ -144,7 +144,8 @@ class _UvLock:
             if not self._holds(edge.get("marker")):
                 continue
             package = self._package_of(edge)
-            parts = {None: package.get("dependencies", ()), **_optional(package)}
+            parts: dict[str | None, Any] = {None: package.get("dependencies", ())}
+            parts.update(_optional(package).items())
             for extra in (None, *edge.get("extra", ())):
                 if (id(package), extra) not in seen:
                     seen.add((id(package), extra))
