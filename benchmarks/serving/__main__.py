@@ -49,6 +49,12 @@ def parse_arguments() -> argparse.Namespace:
         metavar="SECONDS",
         help="how long those further servers may take after the first two are ready",
     )
+    parser.add_argument(
+        "--sweep-seconds",
+        type=float,
+        default=900,
+        help="the most that a server may spend on being warmed up for every size of step",
+    )
     parser.add_argument("options", nargs="*", help="after --, options for every `vllm serve`")
     arguments = parser.parse_args()
     if arguments.repeats < 1:
@@ -94,12 +100,14 @@ def main() -> int:
             servers.append(stack.enter_context(server))
 
         run = Run(servers, workload, Report(setting, list(sides), arguments.json))
-        run.start(arguments.patience)
+        run.start(arguments.patience, arguments.sweep_seconds)
         run.compare_logits()
         for batch in workload.batches:
             run.time_batch(batch, arguments.repeats)
         run.time_stream()
         run.profile()  # last, because the profiler leaves its hooks in the process
+        if on_gpu:
+            run.stop(lambda: torch.cuda.mem_get_info()[0])
     for failure in run.failures:
         print(failure, file=sys.stderr)
     return 1 if run.failures else 0

@@ -19,6 +19,8 @@ from benchmarks.serving.workload import Batch, Workload
 WORST_LOGIT_DISTANCE = 0.2
 
 _WARM_UP_TOKENS = 8
+_TRIES = 3
+_RELEASE_SECONDS = 3
 _LOG_LINES = 60
 
 T = TypeVar("T")
@@ -31,10 +33,12 @@ class Run:
         self._live, self._workload, self._report = list(servers), workload, report
         self.failures: list[str] = []
 
-    def start(self, patience: float) -> None:
+    def start(self, patience: float, sweep_seconds: float) -> None:
         """Once ours and stock are warm, the others get `patience` seconds more."""
         pool = ThreadPoolExecutor(len(self._live))
-        starts = {server.name: pool.submit(self._warm_up, server) for server in self._live}
+        starts = {
+            server.name: pool.submit(self._warm_up, server, sweep_seconds) for server in self._live
+        }
         pool.shutdown(wait=False)
         wait([starts[OURS], starts[STOCK]])
         wait(starts.values(), patience)
@@ -56,7 +60,7 @@ class Run:
 
         def median_seconds(tokens: int) -> dict[str, float]:
             measure = partial(client.seconds_to_complete, prompts=prompts, new_tokens=tokens)
-            rounds = [self._in_turns(measure) for _ in range(repeats)]
+            rounds = [self._timed(str(batch), measure) for _ in range(repeats)]
             return {side: statistics.median(each[side] for each in rounds) for side in rounds[-1]}
 
         first, whole = median_seconds(1), median_seconds(1 + new_tokens)
@@ -67,7 +71,7 @@ class Run:
 
     def time_stream(self) -> None:
         arrivals = self._workload.stream()
-        sides = self._in_turns(partial(client.stream_latencies, arrivals=arrivals))
+        sides = self._timed("the stream", partial(client.stream_latencies, arrivals=arrivals))
         for label, seconds in (
             ("Time to first token", {side: sides[side].first_token_s for side in sides}),
             ("Time between tokens", {side: sides[side].between_tokens_s for side in sides}),
@@ -83,15 +87,44 @@ class Run:
         for part in step_profile.by_part({}):
             self._report.row(f"A step's {part}, µs", {side: parts[side][part] for side in parts})
 
-    def _warm_up(self, server: Server) -> float:
+    def stop(self, free_bytes: Callable[[], int]) -> None:
+        """Each side's memory shows only as it is given back, since they share the card."""
+
+        def gigabytes_freed(server: Server) -> float:
+            before = free_bytes()
+            server.stop()
+            time.sleep(_RELEASE_SECONDS)
+            return (free_bytes() - before) / 1e9
+
+        self._report.row("GPU memory, GB", self._in_turns(gigabytes_freed))
+
+    def _warm_up(self, server: Server, sweep_seconds: float) -> float:
         """Some kernels are compiled when their shape first comes, which must not be timed."""
         seconds = server.wait_until_ready()
         note(f"{server.name} is up after {seconds:.0f} s")
+        deadline = time.monotonic() + sweep_seconds
+        for size in self._workload.step_sizes():
+            if time.monotonic() < deadline:
+                client.seconds_to_complete(server, self._workload.prompts(Batch(1, size)), 1)
         for batch in self._workload.batches:
             client.seconds_to_complete(server, self._workload.prompts(batch), _WARM_UP_TOKENS)
         client.stream_latencies(server, self._workload.stream())
-        note(f"{server.name} is warm")
+        note(f"{server.name} is warm, after compiling {server.compilations()} more kernels")
         return seconds
+
+    def _timed(self, what: str, measure: Callable[[Server], T]) -> dict[str, T]:
+        """A compilation takes about a second, so a timing that holds one is taken again."""
+
+        def without_compiling(server: Server) -> T:
+            for _ in range(_TRIES):
+                before, result = server.compilations(), measure(server)
+                if server.compilations() == before:
+                    return result
+            self.failures.append(f"{server.name} kept compiling while {what} was timed")
+            note(self.failures[-1])
+            return result
+
+        return self._in_turns(without_compiling)
 
     def _in_turns(self, measure: Callable[[Server], T]) -> dict[str, T]:
         results = {}

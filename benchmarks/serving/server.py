@@ -54,6 +54,7 @@ class Server:
         command = [
             *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", str(model)),
             *(f"--host={HOST}", f"--port={port}", "--skip-tokenizer-init"),
+            "--jit-monitor-verbose",
             f"--profiler-config={json.dumps(profiler)}",
             *options,
         ]
@@ -82,6 +83,10 @@ class Server:
                 return time.monotonic() - self._started
             time.sleep(0.5)
         raise ServerError(f"it ended with code {self._process.returncode} before it was ready")
+
+    def compilations(self) -> int:
+        """How many kernels it has compiled since it began to serve."""
+        return self.log.read_bytes().count(b"compilation during inference")
 
     def stop(self) -> None:
         if not self._stopped:

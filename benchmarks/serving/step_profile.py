@@ -11,7 +11,7 @@ from benchmarks.serving.client import post, seconds_to_complete
 from benchmarks.serving.server import UNPROFILED_STEPS, Server, ServerError
 from benchmarks.serving.workload import Workload
 
-IDLE = "idle"
+IDLE = "idle time under the profiler"
 OTHER = "norms, RoPE, sampling and the rest"
 # A kernel belongs to the first part that matches its name.
 PARTS = {

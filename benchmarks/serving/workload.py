@@ -33,12 +33,18 @@ class Workload:
     stream_requests_per_s: float
     stream_prompt_tokens: tuple[int, int]
     stream_new_tokens: tuple[int, int]
+    # vLLM's default for `--max-num-batched-tokens` on an H100.
+    largest_step: int
     # What it takes for the servers to share one card. All else is vLLM's default.
     options: tuple[str, ...]
 
     def prompts(self, batch: Batch) -> list[list[int]]:
         draw = random.Random(str(batch))
         return [self._tokens(draw, batch.prompt_tokens) for _ in range(batch.requests)]
+
+    def step_sizes(self) -> list[int]:
+        """Stock's routing is compiled anew for every 32 tokens, and apart for multiples of 16."""
+        return [size - less for size in range(32, self.largest_step + 1, 32) for less in (0, 1)]
 
     def stream(self) -> list[Arrival]:
         """Poisson arrivals, with log-uniform lengths."""
@@ -66,6 +72,7 @@ FULL = Workload(
     stream_requests_per_s=16,
     stream_prompt_tokens=(64, 8192),
     stream_new_tokens=(16, 256),
+    largest_step=8192,
     options=("--kv-cache-memory-bytes=4G", "--max-num-seqs=128"),
 )
 TOY = Workload(
@@ -77,5 +84,6 @@ TOY = Workload(
     stream_requests_per_s=4,
     stream_prompt_tokens=(2, 16),
     stream_new_tokens=(2, 4),
+    largest_step=32,
     options=("--kv-cache-memory-bytes=32M", "--max-num-seqs=4", "--max-model-len=128"),
 )
