@@ -71,7 +71,7 @@ def check_engine(folder, mode, layout, **options):
         **MODES[mode],
         **options,
     )
-    assert all(name in log for name in ("CUSTOM", "ArchwheelMoEMethod", layout, "takes 5 of 5"))
+    assert all(name in log for name in ("CUSTOM", "ArchwheelMoEMethod", layout, "takes 7 of 7"))
     assert ("Graph capturing finished" in log) == (mode != "eager")
     assert_within_rounding(logits, expected, float8_cache=options.get("kv_cache_dtype") == "fp8")
     return log

@@ -15,7 +15,7 @@ NO_ROUTING = replace(TINY, num_local_experts=4, num_attention_heads=16, sliding_
 def load_ours(folder, **options):
     enable()
     try:
-        return AutoModelForCausalLM.from_pretrained(folder, **options)
+        return AutoModelForCausalLM.from_pretrained(folder, use_kernels=False, **options)
     finally:
         disable()
 
@@ -26,6 +26,7 @@ def load_stock(folder):
         folder,
         quantization_config=Mxfp4Config(dequantize=True),
         attn_implementation="eager",
+        use_kernels=False,
         experts_implementation="eager",
     ).float()
 

@@ -26,7 +26,7 @@ def test_two_ranks_generate_what_stock_transformers_does(tmp_path):
         compilation_config={"custom_ops": ["none"]},
     )
     assert "CUSTOM" in log and "ArchwheelMoEMethod" in log
-    assert "fused-A takes 5 of 5 projections" in log
+    assert "fused-A takes 7 of 7 projections" in log
     assert_within_rounding(logits, expected)
 
 

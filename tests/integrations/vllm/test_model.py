@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from archwheel.integrations.vllm.model import FusedALinearMethod
 from benchmarks.gpt_oss_checkpoint import TINY, write_checkpoint
@@ -17,8 +18,21 @@ def on_fused_a(model):
     }
 
 
-def test_it_takes_the_attentions_projections_and_the_head(configure, load_model):
-    assert on_fused_a(load_model(configure())).keys() == {"qkv_proj", "o_proj", "lm_head"}
+def test_it_takes_the_attentions_projections_the_routers_and_the_head(configure, load_model):
+    assert on_fused_a(load_model(configure())).keys() == {"qkv_proj", "o_proj", "router", "lm_head"}
+
+
+@torch.inference_mode()
+def test_a_padded_router_gives_the_checkpoints_logits(configure, load_model, checkpoint):
+    router = load_model(configure()).model.layers[-1].mlp.router
+    stored = load_file(max(checkpoint.glob("*.safetensors")))
+    weight, bias = (stored[f"model.layers.1.mlp.router.{name}"] for name in ("weight", "bias"))
+    x = torch.randn(3, TINY.hidden_size).bfloat16()
+    expected = torch.nn.functional.linear(x, weight, bias)
+    torch.testing.assert_close(router(x), expected)
+    torch.testing.assert_close(
+        torch.compile(router, backend="aot_eager", fullgraph=True)(x), expected
+    )
 
 
 def test_sizes_that_it_does_not_cover_stay_with_vllm(configure, load_model, tmp_path):

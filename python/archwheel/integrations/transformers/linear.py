@@ -6,6 +6,8 @@ from transformers.models.gpt_oss.modeling_gpt_oss import GptOssAttention
 from archwheel.integrations.projection import project, suits_fused_a
 from archwheel.ops.gemm import MAX_TOKENS
 
+from .masks import can_ask_host
+
 
 def use_fused_a(model: torch.nn.Module) -> None:
     """Changes only the layers' class, so their parameters, names and ties stay as they are."""
@@ -21,8 +23,11 @@ class FusedALinear(torch.nn.Linear):
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
         weight, bias = self.weight, self.bias
+        # Outside a graph the GPU waits for Python, and the op's call takes longer than torch's.
+        is_bound_by_host = input.is_cuda and can_ask_host(input)
         if (
-            input.numel() <= MAX_TOKENS * self.in_features
+            not is_bound_by_host
+            and input.numel() <= MAX_TOKENS * self.in_features
             and input.dtype == weight.dtype
             and suits_fused_a(weight)
             and not torch.is_autocast_enabled("cuda" if input.is_cuda else "cpu")

@@ -62,7 +62,7 @@ def describe_visible_keys(
     if q_length > 1:
         _require_plain_causal(mask_function, batch_size, q_offset, q_length, device)
         visible = written if real is None else _from_first_real_token(real, written)
-        if real is None or (_can_ask_host(visible) and torch.equal(visible, written)):
+        if real is None or (can_ask_host(visible) and torch.equal(visible, written)):
             return VisibleKeys(cu_seqlens_q, _count(written), None, kv_length)
     elif real is None:
         return VisibleKeys(cu_seqlens_q, _count(written), None, kv_length)
@@ -116,13 +116,13 @@ def _require_plain_causal(
 
 
 def _require(condition: torch.Tensor, message: str) -> None:
-    if not _can_ask_host(condition):
+    if not can_ask_host(condition):
         torch._assert_async(condition, message)
     elif not condition:
         raise InputError(message)
 
 
-def _can_ask_host(tensor: torch.Tensor) -> bool:
+def can_ask_host(tensor: torch.Tensor) -> bool:
     if torch.compiler.is_compiling():
         return False
     return not (tensor.is_cuda and torch.cuda.is_current_stream_capturing())

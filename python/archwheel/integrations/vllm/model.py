@@ -1,4 +1,6 @@
-"""vLLM's gpt-oss, with its attention projections and output head on `ops.fused_a_gemm`."""
+"""vLLM's gpt-oss, with its attention projections, routers and head on `ops.fused_a_gemm`."""
+
+from typing import Any
 
 import torch
 from vllm.config import VllmConfig
@@ -7,13 +9,14 @@ from vllm.model_executor.layers.linear import UnquantizedLinearMethod
 from vllm.model_executor.models import gpt_oss
 
 from archwheel.integrations.projection import project, suits_fused_a
+from archwheel.ops.gemm import SIZE_MULTIPLE
 
 from . import LOG_NAME
 from .moe import ArchwheelMxfp4Config
 
 _log = init_logger(LOG_NAME)
 
-_PROJECTIONS = ("qkv_proj", "o_proj", "lm_head")
+_PROJECTIONS = ("qkv_proj", "o_proj", "router", "lm_head")
 
 
 class GptOssForCausalLM(gpt_oss.GptOssForCausalLM):
@@ -23,16 +26,18 @@ class GptOssForCausalLM(gpt_oss.GptOssForCausalLM):
         super().__init__(vllm_config=vllm_config, prefix=prefix)
         if not takes_projections(vllm_config):
             return
-        layers = [
-            layer
-            for name, layer in self.named_modules()
+        taken = total = 0
+        for name, layer in self.named_modules():
+            kind = name.rpartition(".")[2]
             # Another pipeline stage's head is a placeholder with no method.
-            if name.rpartition(".")[2] in _PROJECTIONS and hasattr(layer, "quant_method")
-        ]
-        suited = [layer for layer in layers if suits_fused_a(layer.weight)]
-        for layer in suited:
-            layer.quant_method = FusedALinearMethod()
-        _log.info("archwheel's fused-A takes %d of %d projections.", len(suited), len(layers))
+            if kind not in _PROJECTIONS or not hasattr(layer, "quant_method"):
+                continue
+            total += 1
+            is_router = kind == "router"
+            if suits_fused_a(_padded(layer.weight) if is_router else layer.weight):
+                layer.quant_method = PaddedRouterMethod() if is_router else FusedALinearMethod()
+                taken += 1
+        _log.info("archwheel's fused-A takes %d of %d projections.", taken, total)
 
 
 def takes_projections(config: VllmConfig) -> bool:
@@ -50,3 +55,18 @@ class FusedALinearMethod(UnquantizedLinearMethod):
     ) -> torch.Tensor:
         # vLLM compiles one graph for every batch size, so the op, not this, counts the rows.
         return project(x, layer.weight, bias)
+
+
+class PaddedRouterMethod(FusedALinearMethod):
+    """Fills 32 experts out to the op's 64 rows, since cuBLAS needs two kernels for them."""
+
+    def process_weights_after_loading(self, layer: torch.nn.Module) -> None:
+        for parameter in layer.parameters():
+            parameter.data = _padded(parameter.data)
+
+    def apply(self, layer: Any, x: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        return super().apply(layer, x, bias)[..., : layer.output_size]
+
+
+def _padded(rows: torch.Tensor) -> torch.Tensor:
+    return torch.cat([rows, rows.new_zeros(-len(rows) % SIZE_MULTIPLE, *rows.shape[1:])])
