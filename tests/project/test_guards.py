@@ -84,7 +84,8 @@ def test_where_every_gpu_is_served_no_guard_stands_before_the_kernel(wheels, tmp
 @pytest.mark.parametrize("kind", ["alone", "cut"])
 def test_a_wheel_without_an_op_explains_it_on_both_gpus(wheels, tmp_path, kind, monkeypatch):
     monkeypatch.setenv("ARCHWHEEL_INDEX", "https://wheels.example/")
-    found = calls(wheels[kind], tmp_path, "8.6 9.0")
+    # Both pose as one device, which is warned once.
+    found = calls(wheels[kind], tmp_path, "9.0 8.6")
     assert found["pick 8.6"] == "1080"
     assert "no kernel exists for this GPU (SM 8.6)" in found["late 8.6"]
     assert "not built for this GPU (SM 9.0)" in found["late 9.0"]

@@ -41,6 +41,7 @@ def find_device(device: torch.device | str | int | None) -> tuple[torch.device, 
         device = "cuda" if torch.cuda.is_available() else "cpu"
     try:
         place = torch.device("cuda", device) if isinstance(device, int) else torch.device(device)
+        _sms.pop(place, None)  # Only a call is in such a hurry that it cannot ask torch.
         return place, device_sm(place)
     except (RuntimeError, AssertionError, TypeError) as error:
         raise InputError(f"`device` {device!r} cannot be used: {error}") from error
