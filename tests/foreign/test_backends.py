@@ -183,7 +183,8 @@ def test_no_more_compilers_run_than_there_are_jobs(tmp_path):
         assert expected in Path(result.stderr.split()[-1]).read_text()
 
 
-def test_an_interrupt_ends_the_projects_processes(tmp_path):
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM], ids=["interrupt", "terminate"])
+def test_a_signal_ends_the_projects_processes(tmp_path, ending):
     pid = tmp_path / "pid"
     shell_project(tmp_path / "p", f"echo $$ > {pid}.new; mv {pid}.new {pid}; exec sleep 600")
     command = [sys.executable, "-m", "archwheel", "build", "p", "--arch=8.6", "--build-dir=work"]
@@ -191,7 +192,7 @@ def test_an_interrupt_ends_the_projects_processes(tmp_path):
     with subprocess.Popen(command, cwd=tmp_path, preexec_fn=restore) as process:
         while not pid.exists() and process.poll() is None:
             time.sleep(0.1)
-        os.kill(process.pid, signal.SIGINT)
-    assert process.returncode == 130
+        os.kill(process.pid, ending)
+    assert process.returncode == 128 + ending
     status = Path("/proc", pid.read_text().strip(), "stat")
     assert not status.exists() or status.read_text().split()[2] == "Z"

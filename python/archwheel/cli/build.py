@@ -15,6 +15,7 @@ from archwheel.build.plan_report import plan_text
 from archwheel.build.process import say
 from archwheel.build.request import Request
 from archwheel.build.wheels import Workspace, build_wheels
+from archwheel.cli.long_task import cleaning_up_when_terminated
 from archwheel.cli.plan import add_build_options, read_request
 from archwheel.errors import InputError
 from archwheel.project.reader import find_project, is_table_project
@@ -59,7 +60,8 @@ def _build(args: argparse.Namespace) -> list[Path]:
         if is_table_project(workspace.project):
             return _build_table_project(args, request, workspace.project)
         options = Options(args.ignore, args.requires, args.settings, not args.no_compiler_cache)
-        return build_foreign(workspace, request, options, args.out)
+        with cleaning_up_when_terminated():
+            return build_foreign(workspace, request, options, args.out)
 
 
 def _named_source(args: argparse.Namespace) -> Source | None:
