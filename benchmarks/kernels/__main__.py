@@ -12,7 +12,10 @@ from archwheel.selftest.timing import card_ceilings
 from benchmarks.kernels import OURS, attention, fused_a, moe, report
 from benchmarks.kernels.run import measure
 
-SUITES = {suite.op: suite for suite in (attention.SUITE, moe.SUITE, fused_a.SUITE)}
+SUITES = {
+    suite.name: suite
+    for suite in (attention.SUITE, moe.SUITE, fused_a.SUITE, attention.FP8_SUITE, moe.MXFP8_SUITE)
+}
 CONTENDERS = list(dict.fromkeys(name for suite in SUITES.values() for name in suite.contenders))
 
 
@@ -42,13 +45,19 @@ def main() -> int:
         "sweep": args.sweep,
         "cases": [],
     }
-    for op in args.ops:
-        suite, swept = SUITES[op], args.sweep is not None
-        cases = suite.sweep(Random(args.sweep)) if swept else suite.cases(not args.standard)
-        results["cases"] += measure(suite, cases, args.only)
-
     args.out.mkdir(parents=True, exist_ok=True)
-    (args.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+    for suite in (SUITES[name] for name in args.ops):
+        if args.sweep is None:
+            cases = suite.cases(not args.standard)
+        elif suite.sweep:
+            cases = suite.sweep(Random(args.sweep))
+        else:
+            print(f"{suite.name} has no sweep", file=sys.stderr)
+            continue
+        for record in measure(suite, cases, args.only):
+            results["cases"].append(record)
+            (args.out / "results.json").write_text(json.dumps(results, indent=1) + "\n")
+
     tables = report.markdown(results)
     (args.out / "results.md").write_text(tables)
     print(tables)
@@ -58,4 +67,5 @@ def main() -> int:
     return int(any(OURS in record["not_run"] for record in results["cases"]))
 
 
-sys.exit(main())
+if __name__ == "__main__":
+    sys.exit(main())

@@ -13,6 +13,8 @@ Call = Callable[[], Tensor]
 
 # Twenty times an H100's L2 cache, so that even data that it holds on to is a small share.
 _BYTES_PER_CYCLE = 1e9
+# So much arithmetic takes three times as long as reading those bytes, wherever they lie.
+_FLOPS_PER_CYCLE = 1e12
 _MAX_COPIES = 48
 
 
@@ -37,17 +39,20 @@ class NotCovered(Exception):
 
 @dataclass(frozen=True)
 class Suite:
-    op: str
+    name: str
+    # The float32 results for these inputs. A contender has to be close to one of them.
+    references: Callable[[Inputs], list[Tensor]]
     cases: Callable[[bool], Iterator[Case]]
+    # A list holds a contender's settings, and the fastest on each case counts.
+    contenders: Mapping[str, Contender | list[Contender]]
     # Shapes drawn at random from what a server runs.
-    sweep: Callable[[Random], Iterator[Case]]
-    contenders: Mapping[str, Contender]
+    sweep: Callable[[Random], Iterator[Case]] | None = None
+
+    def settings(self, name: str) -> list[Contender]:
+        entry = self.contenders[name]
+        return entry if isinstance(entry, list) else [entry]
 
 
-def op_arguments(inputs: Inputs) -> Inputs:
-    """Without the layer, from which the MoE's peers make their own weights."""
-    return {name: value for name, value in inputs.items() if name != "layer"}
-
-
-def copies_needed(bytes_moved: int) -> int:
-    return min(max(2, math.ceil(_BYTES_PER_CYCLE / bytes_moved)), _MAX_COPIES)
+def copies_needed(bytes_moved: int, flops: int) -> int:
+    enough = min(_BYTES_PER_CYCLE / bytes_moved, _FLOPS_PER_CYCLE / flops, _MAX_COPIES)
+    return max(2, math.ceil(enough))

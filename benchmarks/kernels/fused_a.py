@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from archwheel import ops
+from archwheel.ops import reference
 from archwheel.selftest.cases import gemm_inputs
 from benchmarks.kernels import OURS
 from benchmarks.kernels.case import Call, Case, Inputs, Suite, copies_needed
@@ -18,10 +19,10 @@ from benchmarks.peers.folder import load_vllm_library
 
 
 def _case(m: int, n: int = 2112, k: int = 7168, *, standard: bool = True) -> Case:
-    bytes_moved = 2 * (n * k + m * k + m * n)
-    copies = [gemm_inputs(m, n, k, seed=seed) for seed in range(copies_needed(bytes_moved))]
+    cost = 2 * (n * k + m * k + m * n), 2 * m * n * k
+    copies = [gemm_inputs(m, n, k, seed=seed) for seed in range(copies_needed(*cost))]
     name = f"M {m}" if standard else f"M {m}, {n}x{k}"
-    return Case(name, copies, bytes_moved, 2 * m * n * k, standard)
+    return Case(name, copies, *cost, standard)
 
 
 def _cases(others: bool) -> Iterator[Case]:
@@ -61,8 +62,8 @@ def _vllm(inputs: Inputs, dependent_launch: bool) -> Call:
 
 SUITE = Suite(
     "fused_a_gemm",
+    lambda inputs: [reference.fused_a_gemm(**inputs)],
     _cases,
-    _sweep,
     {
         OURS: lambda inputs: partial(ops.fused_a_gemm, **inputs, backend="cuda"),
         "archwheel-serial": _ours_serial,
@@ -70,4 +71,5 @@ SUITE = Suite(
         "vllm": partial(_vllm, dependent_launch=True),
         "vllm-serial": partial(_vllm, dependent_launch=False),
     },
+    _sweep,
 )

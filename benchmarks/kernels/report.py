@@ -5,23 +5,28 @@ from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
 
-from benchmarks.kernels import OURS
+from benchmarks.kernels import OURS, OURS_IN_16_BITS, PORTABLE
 
 Record = dict[str, Any]
 
 # Per op: which of our columns is set against the best of which peers.
-_COMPARISONS = {
+_COMPARISONS: dict[str, list[tuple[str, tuple[str, ...]]]] = {
     "sink_attention": [
-        (OURS, ("fa3", "vllm-triton", "xqa")),
+        (OURS, ("fa3", "fa4", "vllm-triton", "xqa")),
         (OURS, ("fa3", "vllm-triton")),
+        (OURS, ("fa4",)),
         (OURS, ("vllm-triton",)),
         (OURS, ("torch-flash",)),
+        (OURS, (PORTABLE,)),
+        (PORTABLE, ("vllm-triton",)),
         (OURS, ("triton-fallback",)),
     ],
     "mxfp4_moe": [
         (OURS, ("matmul-ogs", "humming")),
         (OURS, ("marlin",)),
         (OURS, ("grouped-mm",)),
+        (OURS, (PORTABLE,)),
+        (PORTABLE, ("marlin",)),
         (OURS, ("triton-fallback",)),
     ],
     "fused_a_gemm": [
@@ -29,8 +34,10 @@ _COMPARISONS = {
         ("archwheel-serial", ("vllm-serial",)),
         (OURS, ("cublas",)),
     ],
+    "fp8_cache": [(OURS, ("fa3-fp8", "xqa", "xqa-fp8")), (OURS, (OURS_IN_16_BITS,))],
+    "mxfp8_activations": [(OURS, ("humming-fp8",)), (OURS, (OURS_IN_16_BITS,))],
 }
-_NOT_PEERS = (OURS, "archwheel-serial", "triton-fallback")
+_NOT_PEERS = (OURS, PORTABLE, OURS_IN_16_BITS, "archwheel-serial", "triton-fallback")
 _HOST_TIMES = ("host_us", "mm_host_us")
 
 
@@ -44,7 +51,7 @@ def speed_up(record: Record, ours: str, peers: Sequence[str]) -> float | None:
 
 
 def _against_best(record: Record) -> float | None:
-    return speed_up(record, OURS, [name for name in record["times_us"] if name not in _NOT_PEERS])
+    return speed_up(record, OURS, [name for name in _names([record]) if name not in _NOT_PEERS])
 
 
 def _over_floor(record: Record) -> float | None:
@@ -91,7 +98,7 @@ def _means_table(op: str, records: Sequence[Record]) -> str:
     standard = [record for record in records if record["standard"]]
     rows = []
     for ours, peers in _COMPARISONS[op]:
-        if not set(peers) <= set(_names(records)):
+        if not {ours, *peers} <= set(_names(records)):
             continue
         label = f"{ours} against {'the best of ' if len(peers) > 1 else ''}{', '.join(peers)}"
         ratios = [ratio for record in standard if (ratio := speed_up(record, ours, peers))]

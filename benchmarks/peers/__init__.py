@@ -1,9 +1,20 @@
 """Adapters that run other projects' kernels on the benchmark's cases."""
 
 from pathlib import Path
+from typing import NamedTuple
 
 DEFAULT_FOLDER = Path("build/peers")
 
 
-def xqa_library_name(page_size: int, windowed: bool) -> str:
-    return f"xqa_{page_size}{'_windowed' if windowed else ''}.so"
+class XqaBuild(NamedTuple):
+    """XQA is compiled for each combination of these."""
+
+    page_size: int = 16
+    windowed: bool = False
+    drafts: bool = False
+    fp8: bool = False
+
+    @property
+    def library(self) -> str:
+        options = (f"_{option}" for option in self._fields[1:] if getattr(self, option))
+        return f"xqa_{self.page_size}{''.join(options)}.so"

@@ -1,5 +1,6 @@
 """Attention peers, each with the settings that vLLM gives it."""
 
+import ctypes
 from functools import cache
 from typing import Any
 
@@ -7,10 +8,18 @@ import torch
 from torch import Tensor
 
 from benchmarks.kernels.case import Call, Inputs, NotCovered
-from benchmarks.peers import xqa_library_name
-from benchmarks.peers.folder import import_peer, import_vllm_kernel, load_vllm_library, peer_path
+from benchmarks.peers import XqaBuild
+from benchmarks.peers.folder import (
+    import_cute_kernel,
+    import_peer,
+    import_vllm_kernel,
+    load_vllm_library,
+    peer_path,
+)
 
-_FA3_DECODE_SPLITS = 32
+# Up to here a sequence's queries are taken for draft tokens, and from here for a prompt.
+_MOST_DRAFTS = 16
+_FA4_LOW_TILE = (64, 128)
 _TRITON_SEGMENTS = 16
 _TRITON_SMALLEST_UNSPLIT_GRID = 128
 _XQA_WORKSPACE_BYTES = 256 << 20
@@ -20,14 +29,8 @@ def _left_window(inputs: Inputs) -> int:
     return -1 if inputs["window"] is None else int(inputs["window"]) - 1
 
 
-def _require_16_bits(inputs: Inputs) -> None:
-    if inputs["k"].itemsize == 1:
-        raise NotCovered
-
-
 def torch_flash(inputs: Inputs) -> Call:
     """torch has neither pages nor sinks: it gets a gathered cache, and its result is rescaled."""
-    _require_16_bits(inputs)
     q, table, seqlens_k = inputs["q"], inputs["block_table"], inputs["seqlens_k"]
     queries, lengths = inputs["max_seqlen_q"], seqlens_k.tolist()
     if len(set(lengths)) > 1 or len(q) != queries * len(lengths):
@@ -52,11 +55,20 @@ def torch_flash(inputs: Inputs) -> Call:
     return call
 
 
-def flash_attention_3(inputs: Inputs) -> Call:
-    """The schedule is made outside the timed call, as vLLM shares one among its layers."""
-    _require_16_bits(inputs)
+def flash_attention_3(inputs: Inputs, splits: int) -> Call:
+    """The schedule is made outside the timed call, as vLLM shares one among its layers.
+
+    So are the e4m3 queries that an FP8 cache needs, which vLLM's rotary kernel writes.
+    """
+    if splits and inputs["max_seqlen_q"] > _MOST_DRAFTS:
+        raise NotCovered
     load_vllm_library("_vllm_fa3_C")
     q, k = inputs["q"], inputs["k"]
+    descales = {}
+    if k.itemsize == 1:
+        q = q.to(k.dtype)
+        each_sequence = (len(inputs["seqlens_k"]), -1)
+        descales = {f"{of}_descale": inputs[f"{of}_scale"].expand(each_sequence) for of in "kv"}
     shared = {
         "max_seqlen_q": inputs["max_seqlen_q"],
         "max_seqlen_k": inputs["max_seqlen_k"],
@@ -65,7 +77,7 @@ def flash_attention_3(inputs: Inputs) -> Call:
         "is_causal": True,
         "window_size_left": _left_window(inputs),
         "window_size_right": -1 if inputs["window"] is None else 0,
-        "num_splits": _FA3_DECODE_SPLITS if inputs["max_seqlen_q"] == 1 else 0,
+        "num_splits": splits,
         "sm_margin": 0,
     }
 
@@ -98,11 +110,44 @@ def flash_attention_3(inputs: Inputs) -> Call:
         s_aux=inputs["sinks"],
         cp_world_size=1,
         cp_rank=0,
+        **descales,
     )[0]
 
 
+def flash_attention_4(inputs: Inputs, tile: tuple[int, int] | None = None) -> Call:
+    """vLLM's copy, which unlike the released one can split a long context on SM 9.0."""
+    interface = import_cute_kernel("vllm.vllm_flash_attn.cute.interface")
+    window = {}
+    if inputs["window"]:
+        window = {"window_size_left": _left_window(inputs), "window_size_right": 0}
+
+    def call() -> Any:
+        with import_peer("tvm_ffi").use_torch_stream():
+            return interface._flash_attn_fwd(
+                *(inputs[name] for name in "qkv"),
+                cu_seqlens_q=inputs["cu_seqlens_q"],
+                seqused_k=inputs["seqlens_k"],
+                max_seqlen_q=inputs["max_seqlen_q"],
+                max_seqlen_k=inputs["max_seqlen_k"],
+                page_table=inputs["block_table"],
+                learnable_sink=inputs["sinks"],
+                causal=True,
+                num_splits=0,
+                tile_mn=tile,
+                **window,
+            )[0]
+
+    return call
+
+
+def flash_attention_4_with_low_tiles(inputs: Inputs) -> Call:
+    """Its default tile has 192 rows, of which a decode fills 8."""
+    if inputs["max_seqlen_q"] > _MOST_DRAFTS:
+        raise NotCovered
+    return flash_attention_4(inputs, _FA4_LOW_TILE)
+
+
 def vllm_triton(inputs: Inputs) -> Call:
-    _require_16_bits(inputs)
     kernel = import_vllm_kernel("vllm.v1.attention.ops.triton_unified_attention")
     q, k = inputs["q"], inputs["k"]
     most_split_sequences = _TRITON_SMALLEST_UNSPLIT_GRID // k.shape[2]
@@ -142,30 +187,40 @@ def vllm_triton(inputs: Inputs) -> Call:
 
 
 @cache
-def _xqa(page_size: int, windowed: bool) -> tuple[Any, Tensor, Tensor]:
-    library = peer_path(xqa_library_name(page_size, windowed))
+def _xqa(build: XqaBuild) -> tuple[Any, Tensor, Tensor]:
+    # Its tensor maps come from the driver, which need not be there when it is linked.
+    ctypes.CDLL("libcuda.so.1", ctypes.RTLD_GLOBAL)
     workspace = torch.zeros(_XQA_WORKSPACE_BYTES, dtype=torch.uint8, device="cuda")
     semaphores = torch.zeros(1 << 20, dtype=torch.int32, device="cuda")
-    return import_peer("tvm_ffi").load_module(str(library)), semaphores, workspace
+    return import_peer("tvm_ffi").load_module(str(peer_path(build.library))), semaphores, workspace
 
 
-def xqa(inputs: Inputs) -> Call:
-    """FlashInfer's decode kernel, compiled for gpt-oss's heads, with dependent launch."""
-    _require_16_bits(inputs)
+def xqa(inputs: Inputs, fp8_products: bool = False) -> Call:
+    """FlashInfer's kernel for decode and drafts, built for gpt-oss's heads, with dependent launch.
+
+    It widens an FP8 cache to 16 bits. `fp8_products` takes its Hopper kernel, which does not.
+    """
     q, k, table = inputs["q"], inputs["k"], inputs["block_table"]
-    if inputs["max_seqlen_q"] > 1 or q.shape[1:] != (8 * k.shape[2], 64):
+    sequences, queries = len(table), inputs["max_seqlen_q"]
+    if queries > _MOST_DRAFTS or q.shape != (sequences * queries, 8 * k.shape[2], 64):
         raise NotCovered
-    module, semaphores, workspace = _xqa(k.shape[1], inputs["window"] is not None)
+    build = XqaBuild(k.shape[1], inputs["window"] is not None, queries > 1, k.itemsize == 1)
+    module, semaphores, workspace = _xqa(build)
     sinks = inputs["sinks"].float()
+    scale = float(inputs["k_scale"][0]) if build.fp8 else 1.0
+    # A bit for each draft token that a query sees.
+    causal = (2 << torch.arange(queries, device=q.device)) - 1
+    mask = causal.int().repeat(sequences) if build.drafts else None
     multiprocessors = torch.cuda.get_device_properties(q.device).multi_processor_count
 
     def call() -> Tensor:
         out = torch.empty_like(q)
-        setup = (False, multiprocessors, k.shape[2], inputs["window"] or 0, 1.0, None)
+        setup = (fp8_products, multiprocessors, k.shape[2], inputs["window"] or 0, 1.0, None)
         tensors = (out, 1.0, q, sinks, k, inputs["v"], None, None, table)
-        batch = (table.shape[1] * k.shape[1], inputs["seqlens_k"], len(q), 1.0, None, 1, None, None)
+        batch = (table.shape[1] * k.shape[1], inputs["seqlens_k"], sequences, scale, None)
+        drafts = (queries, None, mask)
         with import_peer("tvm_ffi").use_torch_stream():
-            module.xqa_wrapper(*setup, *tensors, *batch, semaphores, workspace, True)
+            module.xqa_wrapper(*setup, *tensors, *batch, *drafts, semaphores, workspace, True)
         return out
 
     return call

@@ -22,12 +22,18 @@ from archwheel.binary.fatbin import find_fatbins
 from archwheel.build.toolkit import pinned_toolkit
 from archwheel.errors import ArchwheelError
 from archwheel.project.stacks import find_stack
-from benchmarks.peers import DEFAULT_FOLDER, xqa_library_name
+from benchmarks.peers import DEFAULT_FOLDER, XqaBuild
 
 _VLLM = "vllm==0.35.0"
 _HUMMING = "humming-kernels==0.1.21.post1"
 _FLASHINFER = "flashinfer-python==0.7.8"
 _TVM_FFI = "apache-tvm-ffi==0.1.16"
+_CUTE_DSL = "nvidia-cutlass-dsl==4.8.0"
+_CUTE_DSL_PARTS = (
+    *(f"nvidia-cutlass-dsl-libs-{part}==4.8.0" for part in ("core", "base", "cu13")),
+    "quack-kernels==0.6.5",
+    "einops==0.8.1",
+)
 # vLLM's PTX is newer than CUDA 13.0's driver and assembler can read.
 _ASSEMBLER = "nvidia-cuda-nvcc==13.2.86"
 # Marlin for bf16 activations with FP4 weights, and the kernel that repacks its weights.
@@ -35,6 +41,11 @@ _MARLIN_KERNELS = re.compile(
     rb"\.entry \w*(moe_wna166MarlinILl1125899906909960ELl562949953487106E|gptq_marlin_repack)"
 )
 _HOPPER = Sm(9, 0)
+_XQA_BUILDS = (
+    *(XqaBuild(16, *options) for options in product((False, True), repeat=2)),
+    XqaBuild(page_size=64),
+    XqaBuild(fp8=True),
+)
 
 
 def _run(*command: object) -> None:
@@ -81,6 +92,7 @@ def _fetch_vllm(folder: Path, scratch: Path) -> None:
         "vllm/_C_stable_libtorch.abi3.so": "vllm/",
         "vllm/_moe_C_stable_libtorch.abi3.so": "vllm/",
         "vllm/vllm_flash_attn/_vllm_fa3_C.abi3.so": "vllm/vllm_flash_attn/",
+        "vllm/vllm_flash_attn/cute/*": "",
         "vllm/third_party/triton_kernels/*": "vllm/third_party/",
         "vllm/v1/attention/ops/triton_unified_attention.py": "",
         "vllm/v1/attention/ops/triton_attention_helpers.py": "",
@@ -98,32 +110,43 @@ def _fetch_humming(folder: Path, scratch: Path) -> None:
     _unpack(_HUMMING, folder, {"*": ""})
 
 
+def _fetch_cute_dsl(folder: Path, scratch: Path) -> None:
+    """FlashAttention-4's compiler. Its kernels come with vLLM."""
+    for requirement in _CUTE_DSL_PARTS:
+        _unpack(requirement, folder, {"*": ""})
+
+
 def _fetch_xqa(folder: Path, scratch: Path) -> None:
     nvcc = pinned_toolkit(find_stack()).nvcc
     _unpack(_TVM_FFI, folder, {"*": ""})
     wanted = dict.fromkeys(("flashinfer/data/csrc/*", "flashinfer/data/include/*"), "flashinfer/")
     _unpack(_FLASHINFER, scratch, wanted)
     sources, ffi = scratch / "data/csrc", folder / "tvm_ffi"
-    settings = (
+    shared = (
         "NDEBUG=1 BEAM_WIDTH=1 USE_INPUT_KV=0 USE_CUSTOM_BARRIER=1 INPUT_FP16=0 HEAD_ELEMS=64 "
-        "DTYPE=__nv_bfloat16 CACHE_ELEM_ENUM=0 HEAD_GRP_SIZE=8 LOW_PREC_OUTPUT=0 SPEC_DEC=0 "
-        "MLA_WRAPPER=0 USE_SM90_MHA=0"
+        "DTYPE=__nv_bfloat16 HEAD_GRP_SIZE=8 LOW_PREC_OUTPUT=0 MLA_WRAPPER=0 IS_SPEC_DEC_TREE=0"
     )
-    for page_size, windowed in ((16, False), (16, True), (64, False)):
+    for build in _XQA_BUILDS:
+        settings = {
+            "TOKENS_PER_PAGE": build.page_size,
+            "SLIDING_WINDOW": build.windowed,
+            "SPEC_DEC": build.drafts,
+            "CACHE_ELEM_ENUM": 2 * build.fp8,
+            "USE_SM90_MHA": build.fp8,
+        }
+        files = ["xqa/mha.cu", "xqa/xqa_wrapper.cu", "flashinfer_xqa_binding.cu"]
+        if build.fp8:
+            files += ["xqa/mha_sm90.cu", "xqa/tensorMap.cpp"]
         _run(
             nvcc,
             *("-std=c++17", "-O3", "-use_fast_math", "-w", "-shared", "-Xcompiler=-fPIC"),
-            *(
-                "--cudart=shared",
-                "--expt-relaxed-constexpr",
-                "-gencode=arch=compute_90a,code=sm_90a",
-            ),
-            *(f"-D{setting}" for setting in settings.split()),
-            *(f"-DTOKENS_PER_PAGE={page_size}", f"-DSLIDING_WINDOW={int(windowed)}"),
+            *("--cudart=shared", "--expt-relaxed-constexpr"),
+            "-gencode=arch=compute_90a,code=sm_90a",
+            *(f"-D{setting}" for setting in shared.split()),
+            *(f"-D{name}={value:d}" for name, value in settings.items()),
             *(f"-I{path}" for path in (sources, scratch / "data/include", ffi / "include")),
-            *(sources / "xqa/mha.cu", sources / "xqa/xqa_wrapper.cu"),
-            sources / "flashinfer_xqa_binding.cu",
-            *("-o", folder / xqa_library_name(page_size, windowed)),
+            *(sources / file for file in files),
+            *("-o", folder / build.library),
         )
 
 
@@ -131,6 +154,7 @@ _PEERS: dict[str, Callable[[Path, Path], None]] = {
     _VLLM: _fetch_vllm,
     _HUMMING: _fetch_humming,
     _FLASHINFER: _fetch_xqa,
+    _CUTE_DSL: _fetch_cute_dsl,
 }
 
 

@@ -32,6 +32,13 @@ def import_peer(module: str) -> Any:
 
 
 @cache
+def import_cute_kernel(module: str) -> Any:
+    """One written in CUTLASS's Python DSL, which keeps its packages a level down."""
+    sys.path.insert(0, str(peer_path("nvidia_cutlass_dsl/dsl_packages")))
+    return import_peer(module)
+
+
+@cache
 def load_vllm_library(name: str) -> None:
     torch.ops.load_library(peer_path(f"{name}.abi3.so"))
 

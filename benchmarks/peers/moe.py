@@ -1,6 +1,5 @@
 """MoE peers from logits to output, each with the steps and settings that vLLM gives it."""
 
-import json
 from typing import Any
 
 import torch
@@ -8,17 +7,12 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from benchmarks.kernels.case import Call, Inputs
-from benchmarks.peers.folder import import_peer, import_vllm_kernel, load_vllm_library
-from benchmarks.peers.moe_layer import Layer, Projection
+from benchmarks.peers.folder import import_peer
+from benchmarks.peers.moe_layer import ALPHA, LIMIT, Layer, Projection, round_up
+from benchmarks.peers.vllm_routing import align, load_vllm_moe_ops, route
 
-_ALPHA = 1.702
-_LIMIT = 7.0
 _MARLIN_E2M1_TYPE_ID = 562949953487106
 _MARLIN_BLOCK_ROWS = (8, 16, 32, 48, 64)
-
-
-def _round_up(value: int, multiple: int) -> int:
-    return -(-value // multiple) * multiple
 
 
 def _bfloat16_weights(layer: Layer) -> list[Tensor]:
@@ -38,8 +32,8 @@ def grouped_mm(inputs: Inputs) -> Call:
         experts, order = ids.flatten().sort()
         ends = torch.searchsorted(experts, every_expert, right=True, out_int32=True)
         hidden = torch._grouped_mm(x[order // top_k], gate_up.mT, ends) + gate_up_bias[experts]
-        gate, up = hidden[:, 0::2].clamp(max=_LIMIT), hidden[:, 1::2].clamp(-_LIMIT, _LIMIT)
-        activated = gate * torch.sigmoid(_ALPHA * gate) * (up + 1)
+        gate, up = hidden[:, 0::2].clamp(max=LIMIT), hidden[:, 1::2].clamp(-LIMIT, LIMIT)
+        activated = gate * torch.sigmoid(ALPHA * gate) * (up + 1)
         by_expert = torch._grouped_mm(activated, down.mT, ends) + down_bias[experts]
         by_token = torch.empty_like(by_expert).index_copy_(0, order, by_expert)
         return torch.bmm(best.softmax(-1)[:, None], by_token.view(len(x), top_k, -1))[:, 0]
@@ -77,7 +71,7 @@ def matmul_ogs(inputs: Inputs) -> Call:
     swiglu = ogs.FnSpecs(
         "swiglu", import_peer("triton_kernels.swiglu").swiglu_fn, ("alpha", "limit")
     )
-    activation = ogs.FusedActivation(swiglu, (_ALPHA, _LIMIT), 2)
+    activation = ogs.FusedActivation(swiglu, (ALPHA, LIMIT), 2)
     gate_up, down = inputs["layer"].converted(_ogs_weights)
 
     def call() -> Any:
@@ -96,97 +90,15 @@ def matmul_ogs(inputs: Inputs) -> Call:
     return call
 
 
-def _load_vllm_moe_ops() -> None:
-    load_vllm_library("_C_stable_libtorch")
-    load_vllm_library("_moe_C_stable_libtorch")
-
-
-def _route(logits: Tensor, top_k: int) -> tuple[Tensor, Tensor]:
-    weights = logits.new_empty(len(logits), top_k, dtype=torch.float32)
-    ids, sources = (torch.empty_like(weights, dtype=torch.int32) for _ in range(2))
-    torch.ops._moe_C.topk_softmax(weights, ids, sources, logits, True, None, None)
-    return weights, ids
-
-
-def _align(ids: Tensor, experts: int, block_rows: int) -> tuple[Tensor, Tensor, Tensor]:
-    rows = ids.numel() + experts * (block_rows - 1)
-    if ids.numel() < experts:
-        rows = min(rows, ids.numel() * block_rows)
-    tables = ids.new_empty(rows), ids.new_empty(-(-rows // block_rows)), ids.new_empty(1)
-    torch.ops._moe_C.moe_align_block_size(ids, experts, block_rows, *tables, None)
-    return tables
-
-
 def _activate(hidden: Tensor) -> Tensor:
     activated = hidden.new_empty(len(hidden), hidden.shape[1] // 2)
-    torch.ops._C.swigluoai_and_mul(activated, hidden, _ALPHA, _LIMIT)
+    torch.ops._C.swigluoai_and_mul(activated, hidden, ALPHA, LIMIT)
     return activated
 
 
-def _humming_layers(layer: Layer) -> list[Any]:
-    def convert(projection: Projection) -> Any:
-        converted = import_peer("humming.layer").HummingLayer(
-            shape_n=projection.rows,
-            shape_k=projection.columns,
-            weight_config={"quant_method": "gpt_oss_mxfp4"},
-            pad_n_to_multiple=256,
-            pad_k_to_multiple=128,
-            num_experts=len(projection.codes),
-            has_bias=True,
-            torch_dtype=torch.bfloat16,
-        )
-        for name, tensor in zip(("weight", "weight_scale", "bias"), projection, strict=True):
-            setattr(converted, name, torch.nn.Parameter(tensor, requires_grad=False))
-        converted.transform()
-        return converted
-
-    return [convert(projection) for projection in layer.projections]
-
-
-def humming(inputs: Inputs) -> Call:
-    _load_vllm_moe_ops()
-    combine = import_vllm_kernel("vllm.model_executor.layers.fused_moe.moe_fused_mul_sum")
-    x, logits, top_k = inputs["x"], inputs["router_logits"], inputs["top_k"]
-    layers = inputs["layer"].converted(_humming_layers)
-    rows = len(x) * top_k
-
-    def tuning(layer: Any) -> Any:
-        ranges = import_peer("humming.tune").get_heuristics_config(
-            layer_config=layer.humming_config,
-            gemm_type=import_peer("humming.config").GemmType.INDEXED,
-        )
-        return next(config for low, high, config in ranges if low < rows <= high)
-
-    tunings = [tuning(layer) for layer in layers]
-
-    def call() -> Any:
-        weights, ids = _route(logits, top_k)
-        heights = [config["block_shape"][0] for config in tunings]
-        tables = {height: _align(ids, logits.shape[1], height) for height in set(heights)}
-
-        def project(which: int, source: Tensor, rows_per_source: int) -> Any:
-            sorted_ids, expert_ids, padded_rows = tables[heights[which]]
-            return layers[which](
-                source,
-                outputs=x.new_empty(rows, layers[which].shape_n),
-                sorted_ids=sorted_ids,
-                expert_ids=expert_ids,
-                num_tokens_padded=padded_rows,
-                top_k=rows_per_source,
-                valid_shape_m=rows,
-                compute_config=json.dumps({"gemm_type": "indexed"}),
-                tuning_config=json.dumps(tunings[which]),
-            )
-
-        parts = project(1, _activate(project(0, x, top_k)), 1)
-        return combine.moe_fused_mul_sum(parts.view(len(x), top_k, -1), weights, topk_ids=ids)
-
-    return call
-
-
 def _marlin_weights(layer: Layer) -> list[Projection]:
-    hidden = _round_up(layer.experts.hidden_size, 256)
-    intermediate = _round_up(layer.experts.intermediate_size, 128)
+    hidden = round_up(layer.experts.hidden_size, 256)
+    intermediate = round_up(layer.experts.intermediate_size, 128)
 
     def convert(projection: Projection) -> Projection:
         count, rows, columns = len(projection.codes), projection.rows, projection.columns
@@ -210,7 +122,7 @@ def _marlin_weights(layer: Layer) -> list[Projection]:
 
 def marlin(inputs: Inputs) -> Call:
     """Padding x and cutting the result back to size are not timed."""
-    _load_vllm_moe_ops()
+    load_vllm_moe_ops()
     gate_up, down = inputs["layer"].converted(_marlin_weights)
     logits, top_k, hidden = inputs["router_logits"], inputs["top_k"], inputs["x"].shape[1]
     x = pad(inputs["x"], (0, down.bias.shape[1] - hidden))
@@ -221,8 +133,8 @@ def marlin(inputs: Inputs) -> Call:
     locks = x.new_zeros(4 * multiprocessors, dtype=torch.int32)
 
     def call() -> Tensor:
-        weights, ids = _route(logits, top_k)
-        tables = _align(ids, experts, block_rows)
+        weights, ids = route(logits, top_k)
+        tables = align(ids, experts, block_rows)
 
         def project(source: Tensor, projection: Projection, last: bool) -> Any:
             codes, scales, bias = projection

@@ -12,6 +12,13 @@ from archwheel.ops import Mxfp4Experts
 _Converted = TypeVar("_Converted")
 _BLOCK = 32
 
+ALPHA = 1.702
+LIMIT = 7.0
+
+
+def round_up(value: int, multiple: int) -> int:
+    return -(-value // multiple) * multiple
+
 
 class Projection(NamedTuple):
     codes: Tensor  # uint8 [experts, rows, columns / 2]

@@ -40,3 +40,13 @@ def test_a_peer_that_failed_is_listed_and_gives_no_mean():
 def test_our_own_fallback_is_not_counted_as_a_peer():
     text = tables(case("a", {"archwheel": 10, "triton-fallback": 11, "marlin": 30}))
     assert "| a | 5.0 | 10.0 | 11.0 | 30.0 | 3.00x | 2.00x | 12.0 |" in text
+
+
+def test_the_portable_variant_is_compared_with_the_best_one_and_is_no_peer():
+    text = tables(
+        case("a", {"archwheel": 10, "archwheel-sm80": 9, "marlin": 18}),
+        case("b", {"archwheel": 10, "archwheel-sm80": 40, "marlin": 80}),
+    )
+    assert "archwheel against archwheel-sm80 | 1.90x | 0.90x |" in text
+    assert "archwheel-sm80 against marlin | 2.00x | 2.00x |" in text
+    assert "| a | 5.0 | 10.0 | 9.0 | 18.0 | 1.80x |" in text
