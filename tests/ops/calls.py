@@ -35,6 +35,8 @@ def forget_choices(monkeypatch):
     monkeypatch.setattr("archwheel.runtime.loader._sms", {})
     monkeypatch.setattr(dispatcher, "_choices", {})
     monkeypatch.setattr(dispatcher, "_triton_failures", {})
+    monkeypatch.setattr(dispatcher, "_barred", {})
+    monkeypatch.setattr("archwheel.ops.mxfp8._tried", set())
     monkeypatch.setattr(dispatcher, "_warned", set())
     monkeypatch.delenv(dispatcher.STRICT_VARIABLE, raising=False)
 
@@ -96,6 +98,7 @@ _BAD_VALUES = {
         "top_k": [0, 7, 2.0],
         "alpha": [float("nan"), None],
         "limit": [-1.0, None],
+        "activations": ["fp8", "", True, torch.float8_e4m3fn],
     },
 }
 

@@ -13,7 +13,7 @@ from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
 from archwheel.doctor.diagnosis import Diagnosis
 from archwheel.doctor.facts import Facts
-from archwheel.runtime.support import Support
+from archwheel.runtime.support import Feature, Support
 
 FORMAT_VERSION = 1
 
@@ -102,6 +102,7 @@ def _document(diagnosis: Diagnosis, **sections: object) -> str:
                     {"backend": each.backend, "cause": each.cause, "reason": each.reason}
                     for each in support.rejected
                 ],
+                "features": list(map(_feature_document, support.features)),
             }
             for support in diagnosis.supports
         ],
@@ -109,6 +110,12 @@ def _document(diagnosis: Diagnosis, **sections: object) -> str:
         "notes": diagnosis.notes,
     }
     return json.dumps(document, indent=1)
+
+
+def _feature_document(feature: Feature) -> dict[str, object]:
+    why_not = {key: getattr(feature.rejection, key, None) for key in ("cause", "reason", "fix")}
+    served = {"name": feature.name, "variant": feature.variant, "image": _text(feature.image)}
+    return served | why_not
 
 
 def _heading(facts: Facts, more: dict[str, list[str]]) -> list[str]:
@@ -207,6 +214,7 @@ def _support_lines(supports: Sequence[Support]) -> Iterator[str]:
             yield f"{head}not {each.backend}: {'as above' if repeated else each.reason}"
             said[each.backend] = each.reason
             head = " " * len(head)
+        yield from (f"{'':{len(head)}}{feature}" for feature in support.features)
 
 
 def _text(image: Image | None) -> str | None:

@@ -46,6 +46,7 @@ def _op_document(op: Op) -> dict[str, Any]:
             "min_sm": str(each.min_sm),
             "max_sm": each.max_sm and str(each.max_sm),
             "suffix": each.suffix,
+            "features": each.features,
         }
         for each in op.variants
     ]
@@ -60,6 +61,7 @@ def _read_op(name: str, row: dict[str, Any]) -> Op:
             min_sm=Sm.from_dotted(each["min_sm"]),
             max_sm=each["max_sm"] and Sm.from_dotted(each["max_sm"]),
             suffix=each["suffix"],
+            features=tuple(each.get("features", ())),
         )
         for each in row["variants"]
     )

@@ -5,18 +5,22 @@ import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast, overload
 
 import torch
 
 from archwheel.arch.sm import Sm
+from archwheel.errors import InputError
 from archwheel.ops import loader
+from archwheel.ops.activations import Mxfp8Support, check_activations
 from archwheel.runtime.choice import check_op_name, choose, split_backend
 from archwheel.runtime.loader import STRICT_VARIABLE, device_sm, find_device, is_on
 from archwheel.runtime.support import BackendError, Cause, FallbackWarning, Rejection, Support
 from archwheel.triton_kernels.configs import BFLOAT16_MIN_SM, TRITON_OPS
 
 __all__ = ["STRICT_VARIABLE", "BackendError", "FallbackWarning", "device_sm"]
+
+_Device = torch.device | str | int | None
 
 
 class Backends(NamedTuple):
@@ -32,21 +36,50 @@ class Backends(NamedTuple):
 
 _choices: dict[tuple[object, ...], Support] = {}
 _triton_failures: dict[tuple[str, Sm], Rejection] = {}
+_barred: dict[tuple[str, Sm | None], dict[str, Rejection]] = {}
 _warned: set[tuple[str, torch.device]] = set()
 
 # At import, so that torch.ops.archwheel is filled before anything looks at it.
 loader.setup()
 
 
-def support(op_name: str, device: torch.device | str | int | None = None) -> Support:
+@overload
+def support(op_name: str, device: _Device = None, *, activations: None = None) -> Support: ...
+@overload
+def support(op_name: str, device: _Device = None, *, activations: str) -> Mxfp8Support: ...
+def support(op_name: str, device: _Device = None, *, activations: str | None = None) -> Support:
     """The back end that serves `op_name` on `device`, and why each better one does not.
 
     The default device is the current GPU, or the CPU where there is none. A call whose shape or
-    dtype is not covered steps further down.
+    dtype is not covered steps further down. `activations` is mxfp4_moe's argument.
     """
     op = op_name.removeprefix("archwheel::") if isinstance(op_name, str) else op_name
     check_op_name(op)
-    return _choose(op, *find_device(device), None, {})
+    place, sm = find_device(device)
+    if check_activations(activations) is None:
+        return _choose(op, place, sm, None, {})
+    if op != "mxfp4_moe":
+        raise InputError(f"`activations` is an argument of mxfp4_moe; leave it out for {op}")
+    return choose_mxfp8(place)
+
+
+def choose_mxfp8(
+    device: torch.device, forced: str | None = None, uncovered: Mapping[str, str] | None = None
+) -> Mxfp8Support:
+    sm = device_sm(device)
+    choice = _choose("mxfp4_moe", device, sm, forced, uncovered or {})
+    if sm is None:
+        return Mxfp8Support.of(choice, forced)
+    key = (Mxfp8Support, sm, forced, *(uncovered or {}).items())
+    if key not in _choices:
+        _choices[key] = Mxfp8Support.of(choice, forced)
+    return cast(Mxfp8Support, _choices[key])
+
+
+def bar_variant(op: str, device: torch.device, variant: str, rejection: Rejection) -> None:
+    """From now on, GPUs of this SM get that variant only if `backend=` names it."""
+    _barred.setdefault((op, device_sm(device)), {})[variant] = rejection
+    _choices.clear()
 
 
 def loadable_variants(op: str, device: torch.device) -> list[Support]:
@@ -102,7 +135,7 @@ def dispatch(
             _triton_failures[op, sm] = _triton_failure(error)
             _choices.clear()
             return dispatch(op, device, forced, uncovered, backends)
-    elif backends.reference_syncs and _is_capturing(device):
+    elif backends.reference_syncs and is_capturing(device):
         raise BackendError(
             f"{op} on {device} is left with the reference back end, which reads tensors on the "
             "host and so cannot be captured in a CUDA graph. Run it outside the graph, or "
@@ -110,14 +143,21 @@ def dispatch(
         )
     else:
         backends.reference()
-    if steps_down and (op, device) not in _warned:
-        _warned.add((op, device))
-        warnings.warn(
-            f"archwheel: {op} on {device} falls back to the slower {choice.backend} back end "
-            f"({STRICT_VARIABLE}=1 makes this an error):{choice.reasons}",
-            FallbackWarning,
-            stacklevel=_caller_level(),
+    if steps_down:
+        warn_once(
+            op,
+            device,
+            lambda: (
+                f"{op} on {device} falls back to the slower {choice.backend} back end "
+                f"({STRICT_VARIABLE}=1 makes this an error):{choice.reasons}"
+            ),
         )
+
+
+def warn_once(subject: str, device: torch.device, message: Callable[[], str]) -> None:
+    if (subject, device) not in _warned:
+        _warned.add((subject, device))
+        warnings.warn(f"archwheel: {message()}", FallbackWarning, stacklevel=_caller_level())
 
 
 def _choose(
@@ -132,7 +172,9 @@ def _choose(
         setup = loader.setup()
         if failure := _triton_failures.get((op, sm)):
             setup = replace(setup, triton_rejection=lambda _: failure)
-        choice = _choices[key] = choose(op, sm, setup, forced=forced, uncovered=uncovered)
+        barred = _barred.get((op, sm), {})
+        choice = choose(op, sm, setup, forced=forced, uncovered=uncovered, barred=barred)
+        _choices[key] = choice
     return choice
 
 
@@ -162,7 +204,7 @@ def _triton_failure(error: Exception) -> Rejection:
     return Rejection("triton", Cause.NO_TRITON, reason, fix)
 
 
-def _is_capturing(device: torch.device) -> bool:
+def is_capturing(device: torch.device) -> bool:
     if device.type != "cuda":
         return False
     with torch.cuda.device(device):

@@ -1,7 +1,6 @@
 """mxfp4_moe: gpt-oss's mixture of experts, from routing to the combined output."""
 
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +8,7 @@ from torch.compiler import is_compiling
 
 from archwheel.errors import InputError
 from archwheel.ops import reference
+from archwheel.ops.activations import MXFP8, check_activations
 from archwheel.ops.arguments import (
     FLOAT_DTYPES,
     check_integer,
@@ -22,6 +22,7 @@ from archwheel.ops.arguments import (
 from archwheel.ops.dispatcher import Backends, dispatch, dtype_gaps
 from archwheel.ops.experts import Mxfp4Experts
 from archwheel.ops.library import compiled_op, opaque_op, raise_cause
+from archwheel.ops.mxfp8 import mxfp8_backend
 
 CUDA_MAX_EXPERTS = 1024
 CUDA_MAX_TOP_K = 32
@@ -37,6 +38,7 @@ def mxfp4_moe(
     topk_weights: Tensor | None = None,
     alpha: float = 1.702,
     limit: float = 7.0,
+    activations: str | None = None,
     out: Tensor | None = None,
     backend: str | None = None,
 ) -> Tensor:
@@ -44,12 +46,13 @@ def mxfp4_moe(
 
     Route by `router_logits [tokens, E]` (the `top_k` best, then a softmax over those), or by
     `topk_ids` and `topk_weights [tokens, k]`, where an id of -1 contributes nothing.
+    `activations="mxfp8"` allows a large batch's inputs to both projections to be rounded to 8 bits.
     """
     routing = (router_logits, topk_ids, topk_weights)
     if is_compiling():
         check_no_grad(x=x, router_logits=router_logits, topk_weights=topk_weights, out=out)
         out = x.new_empty(x.shape) if out is None else out
-        _opaque(x, experts.tensors, *routing, top_k, alpha, limit, out, backend)
+        _opaque(x, experts.tensors, *routing, top_k, alpha, limit, out, backend, activations)
         return out
 
     def check() -> None:
@@ -59,7 +62,7 @@ def mxfp4_moe(
 
     def run_cuda(variant: str) -> None:
         op = compiled_op("mxfp4_moe")
-        op(x, *experts.tensors, *routing, top_k, alpha, limit, result, variant)
+        op(x, *experts.tensors, *routing, top_k, alpha, limit, result, variant, *[True] * mxfp8)
 
     def run_triton() -> None:
         from archwheel.ops import triton_launch
@@ -80,6 +83,7 @@ def mxfp4_moe(
             topk_weights=topk_weights,
             alpha=alpha,
             limit=limit,
+            activations=MXFP8 if mxfp8 else None,
         )
         result.copy_(exact)
 
@@ -88,8 +92,13 @@ def mxfp4_moe(
         alpha, limit = check_number("alpha", alpha), check_number("limit", limit, 0)
         top_k = check_integer("top_k", top_k, 1) if topk_ids is None else topk_ids.shape[1]
         result = prepare_out(out, x.shape, "x", x)
+        uncovered, mxfp8 = _uncovered(x, experts, top_k), False
+        if check_activations(activations):
+            batch = x.shape[0], top_k, experts.num_experts
+            if quantising := mxfp8_backend(x.device, backend, uncovered, batch):
+                backend, mxfp8 = quantising, True
         backends = Backends(run_cuda, run_triton, run_reference, check=check)
-        dispatch("mxfp4_moe", x.device, backend, _uncovered(x, experts, top_k), backends)
+        dispatch("mxfp4_moe", x.device, backend, uncovered, backends)
     except Exception as error:
         raise_cause(error, check, x)
         raise
@@ -140,8 +149,19 @@ def _check_routing(
         raise InputError(f"`top_k` must be at most the {expert_count} experts; got {top_k}")
 
 
-def _run_opaque(x: Tensor, packed: list[Tensor], *arguments: Any) -> None:
-    router_logits, topk_ids, topk_weights, top_k, alpha, limit, out, backend = arguments
+def _run_opaque(
+    x: Tensor,
+    packed: list[Tensor],
+    router_logits: Tensor | None,
+    topk_ids: Tensor | None,
+    topk_weights: Tensor | None,
+    top_k: int,
+    alpha: float,
+    limit: float,
+    out: Tensor,
+    backend: str | None,
+    activations: str | None = None,
+) -> None:
     mxfp4_moe(
         x,
         Mxfp4Experts(*packed),
@@ -151,6 +171,7 @@ def _run_opaque(x: Tensor, packed: list[Tensor], *arguments: Any) -> None:
         topk_weights=topk_weights,
         alpha=alpha,
         limit=limit,
+        activations=activations,
         out=out,
         backend=backend,
     )
@@ -159,6 +180,6 @@ def _run_opaque(x: Tensor, packed: list[Tensor], *arguments: Any) -> None:
 _opaque = opaque_op(
     "mxfp4_moe(Tensor x, Tensor[] experts, Tensor? router_logits, Tensor? topk_ids, "
     "Tensor? topk_weights, SymInt top_k, float alpha, float limit, Tensor(a!) out, "
-    "str? backend) -> ()",
+    "str? backend, str? activations=None) -> ()",
     _run_opaque,
 )

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from archwheel.errors import InputError
+from archwheel.ops.activations import check_activations
 from archwheel.ops.experts import Mxfp4Experts
 from archwheel.ops.packing import BLOCK
 
@@ -160,9 +161,7 @@ def mxfp4_moe(
 
     With `activations="mxfp8"`, both projections' inputs pass through `round_to_mxfp8`.
     """
-    if activations not in (None, "mxfp8"):
-        raise InputError(f"`activations` must be None or 'mxfp8'; got {activations!r}")
-    as_input = round_to_mxfp8 if activations else Tensor.float
+    as_input = round_to_mxfp8 if check_activations(activations) else Tensor.float
     if router_logits is not None:
         topk_ids, topk_weights = route(router_logits, top_k)
     if topk_ids is None or topk_weights is None:

@@ -14,6 +14,8 @@ class Variant:
     suffix: str = ""
     portable: bool = False
     nvcc_flags: tuple[str, ...] = ()
+    # What it can do that not every variant of its op can.
+    features: tuple[str, ...] = ()
 
     def serves(self, sm: Sm) -> bool:
         """Whether it can be compiled for `sm`."""
@@ -42,6 +44,10 @@ class Op:
     def variants_for(self, sm: Sm) -> list[Variant]:
         """Empty when no kernel exists for this GPU, whatever a wheel was built for."""
         return [variant for variant in self.variants if variant.serves(sm)]
+
+    @property
+    def features(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.variants for name in each.features))
 
     @property
     def all_sources(self) -> list[str]:

@@ -111,6 +111,7 @@ def _read_variant(row: dict[str, Any], place: Place) -> Variant:
         suffix=row.get("suffix", ""),
         portable=row.get("portable", False),
         nvcc_flags=read_flags(row, "nvcc_flags", place),
+        features=tuple(row.get("features", ())),
     )
     if variant.portable and (variant.suffix or variant.max_sm):
         raise Fault((*place, "portable"), "does not go with a suffix or a max_sm; leave it out")

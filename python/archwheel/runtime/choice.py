@@ -5,7 +5,7 @@ decision.py decides on the first, and explanation.py words its refusal, so the t
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
@@ -20,6 +20,7 @@ from archwheel.project.table import kernel_table
 from archwheel.runtime import fixes
 from archwheel.runtime.decision import Installation, Kernel, decide, library_refusal
 from archwheel.runtime.explanation import rejection_of
+from archwheel.runtime.features import features_of
 from archwheel.runtime.support import Cause, Rejection, Support
 from archwheel.runtime.table_support import table_support
 from archwheel.runtime.triton_probe import TRITON_MIN_SM, probe_triton
@@ -42,11 +43,12 @@ def choose(
     *,
     forced: str | None = None,
     uncovered: Mapping[str, str] = MappingProxyType({}),
+    barred: Mapping[str, Rejection] = MappingProxyType({}),
 ) -> Support:
     """The first back end that can serve `op` on `sm`, and why each one before it cannot.
 
     `forced` is a back end or "cuda:VARIANT". `uncovered` says, by back end, why it has no kernel
-    for the call's shape or dtype.
+    for the call's shape or dtype. The variants in `barred` serve only if `forced` names them.
     """
     check_op_name(op)
     only, variant = split_backend(forced)
@@ -59,12 +61,12 @@ def choose(
             reason = f"this shape or dtype is not covered: {uncovered[backend]}"
             outcome: Rejection | Support = Rejection(backend, Cause.NOT_COVERED, reason)
         elif backend == "cuda":
-            outcome = _try_cuda(op, sm, setup, variant)
+            outcome = _try_cuda(op, sm, setup, variant, {} if variant else barred)
         else:
             rejection = _triton_rejection(op, sm, setup) if backend == "triton" else None
             outcome = rejection or Support(op, sm, backend)
         if isinstance(outcome, Support):
-            return Support(op, sm, backend, tuple(rejected), outcome.variant, outcome.image)
+            return replace(outcome, rejected=(*rejected, *outcome.rejected))
         rejected.append(outcome)
     return Support(op, sm, None, tuple(rejected))
 
@@ -104,11 +106,18 @@ def library_rejection(setup: Setup, sm: Sm | None = None) -> Rejection | None:
     return refusal and rejection_of(refusal, "", sm, setup, fixes)
 
 
-def _try_cuda(op: str, sm: Sm, setup: Setup, variant: str | None) -> Support | Rejection:
-    decision = decide(_table()[op], sm, setup, variant)
-    if isinstance(decision, Kernel):
-        return Support(op, sm, "cuda", variant=decision.variant.name, image=decision.image)
-    return rejection_of(decision, variant or op, sm, setup, fixes)
+def _try_cuda(
+    op: str, sm: Sm, setup: Setup, variant: str | None, barred: Mapping[str, Rejection]
+) -> Support | Rejection:
+    def admits(name: str) -> bool:
+        return name not in barred
+
+    decision = decide(_table()[op], sm, setup, variant, admits)
+    if not isinstance(decision, Kernel):
+        return rejection_of(decision, variant or op, sm, setup, fixes)
+    features = features_of(_table()[op], sm, setup, fixes, variant, admits)
+    name, image = decision.variant.name, decision.image
+    return Support(op, sm, "cuda", tuple(barred.values()), name, image, features)
 
 
 def _triton_rejection(op: str, sm: Sm, setup: Setup) -> Rejection | None:

@@ -1,5 +1,6 @@
 """Whether a wheel's kernels serve an op on a GPU. Pure: explanation.py has the words."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -61,11 +62,20 @@ class Kernel(NamedTuple):
     image: Image
 
 
-def decide(op: Op, sm: Sm, found: Installation, variant: str | None = None) -> Kernel | Refusal:
-    """The best code for `sm`, or the first thing in its way. `variant` admits only that one."""
+def decide(
+    op: Op,
+    sm: Sm,
+    found: Installation,
+    variant: str | None = None,
+    admits: Callable[[str], bool] = lambda _: True,
+) -> Kernel | Refusal:
+    """The best code for `sm`, or the first thing in its way.
+
+    `variant` asks for only that one, and those that `admits` refuses count as unwritten.
+    """
     built = found.manifest.ops.get(op.name) if found.manifest else None
-    usable = built.variants_for(sm) if built else []
-    listed = [each.name for each in op.variants_for(sm)]
+    usable = [each for each in (built.variants_for(sm) if built else ()) if admits(each.name)]
+    listed = [each.name for each in op.variants_for(sm) if admits(each.name)]
     serving = tuple(dict.fromkeys(listed + [each.name for each in usable]))
     if not serving:
         return Refusal(Obstacle.NO_KERNEL)
@@ -74,7 +84,8 @@ def decide(op: Op, sm: Sm, found: Installation, variant: str | None = None) -> K
     if refusal := library_refusal(found):
         return refusal
 
-    wanted = [each for each in (built.variants if built else ()) if variant in (None, each.name)]
+    compiled = built.variants if built else ()
+    wanted = [each for each in compiled if admits(each.name) and variant in (None, each.name)]
     images = sorted({image for each in wanted for image in each.images})
     refusal = Refusal(Obstacle.NO_IMAGE, images=tuple(images))
     for each in usable:

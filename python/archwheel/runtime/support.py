@@ -13,7 +13,7 @@ class BackendError(GapError, RuntimeError):
 
 
 class FallbackWarning(UserWarning):
-    """A GPU call is served by a slower back end than cuda."""
+    """A GPU call is served by slower code than it asked for."""
 
 
 class Cause(StrEnum):
@@ -24,6 +24,7 @@ class Cause(StrEnum):
     NO_TRITON = "no-triton"  # absent, broken, or too old for the GPU
     NOT_CUDA = "not-cuda"  # the tensors' device
     NOT_ASKED = "not-asked"  # the caller forced another back end
+    DISPROVED = "disproved"  # a variant gave a wrong result on this GPU
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,27 @@ class Rejection:
     reason: str
     fix: str | None = None
 
+    @property
+    def advice(self) -> str:
+        return self.reason + (f". Fix: {self.fix}" if self.fix else "")
+
     def __str__(self) -> str:
-        return f"{self.backend}: {self.reason}" + (f". Fix: {self.fix}" if self.fix else "")
+        return f"{self.backend}: {self.advice}"
+
+
+@dataclass(frozen=True)
+class Feature:
+    """What only some of an op's variants can do: the one that does it here, or why none does."""
+
+    name: str
+    variant: str | None = None
+    image: Image | None = None
+    rejection: Rejection | None = None
+
+    def __str__(self) -> str:
+        if self.rejection:
+            return f"no {self.name}: {self.rejection.advice}"
+        return f"{self.name}: variant {self.variant}, {self.image}"
 
 
 @dataclass(frozen=True)
@@ -48,6 +68,7 @@ class Support:
     # Set for the cuda back end.
     variant: str | None = None
     image: Image | None = None
+    features: tuple[Feature, ...] = ()
 
     @property
     def reasons(self) -> str:
@@ -57,4 +78,5 @@ class Support:
     def __str__(self) -> str:
         place = f" on SM {self.sm}" if self.sm else ""
         code = f" (variant {self.variant}, {self.image})" if self.variant else ""
-        return f"{self.op}{place}: {self.backend or 'no back end'}{code}{self.reasons}"
+        features = "".join(f"\n  {feature}" for feature in self.features)
+        return f"{self.op}{place}: {self.backend or 'no back end'}{code}{self.reasons}{features}"

@@ -10,6 +10,7 @@ from archwheel.formats.shipped_table import ShippedTable
 from archwheel.project.ops import Variant
 from archwheel.runtime.decision import Installation, Kernel, Obstacle, decide
 from archwheel.runtime.explanation import rejection_of
+from archwheel.runtime.features import features_of
 from archwheel.runtime.index_url import known_index, without_credentials
 from archwheel.runtime.installers import assumed_installer, find_installer
 from archwheel.runtime.support import Support
@@ -19,7 +20,8 @@ def table_support(table: ShippedTable, name: str, sm: Sm, found: Installation) -
     op = table.ops[name]
     decision = decide(op, sm, found)
     if isinstance(decision, Kernel):
-        return Support(name, sm, "cuda", variant=decision.variant.name, image=decision.image)
+        features = features_of(op, sm, found, _Fixes(table))
+        return Support(name, sm, "cuda", (), decision.variant.name, decision.image, features)
     rejection = rejection_of(decision, name, sm, found, _Fixes(table))
     if decision.obstacle is Obstacle.NO_KERNEL:
         gpus = " or ".join(dict.fromkeys(map(_reach, op.variants)))

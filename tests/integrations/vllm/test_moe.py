@@ -72,3 +72,15 @@ def test_the_ranks_sum_to_the_whole(
         assert shard.quant_method.experts.nbytes < 1.2 * whole.nbytes / ranks
         total += shard.forward_monolithic(x, logits)
     assert_close(total, ops.reference.mxfp4_moe(x, whole, router_logits=logits))
+
+
+def test_the_setting_quantises_a_large_batch(
+    configure, load_model, wide_checkpoint, whole, x, monkeypatch
+):
+    monkeypatch.setenv("ARCHWHEEL_MOE_ACTIVATIONS", "mxfp8")
+    config, x = configure(wide_checkpoint), x.repeat(16, 1)
+    block = load_model(config).model.layers[0].mlp
+    with set_forward_context(None, config):
+        out = block(x)
+    logits = block.router(x)
+    assert_close(out, ops.reference.mxfp4_moe(x, whole, router_logits=logits, activations="mxfp8"))

@@ -7,6 +7,7 @@ from transformers.models.gpt_oss.modeling_gpt_oss import GptOssTopKRouter
 
 from archwheel import ops
 from archwheel.errors import InputError
+from archwheel.integrations.activations import moe_activations
 from archwheel.ops.experts import TENSOR_NAMES
 from archwheel.ops.packing import BLOCK, BLOCK_BYTES
 
@@ -43,6 +44,7 @@ class PackedExperts(torch.nn.Module):
         self.top_k: int = config.num_experts_per_tok
         self.alpha: float = getattr(config, "swiglu_alpha", 1.702)
         self.limit: float = getattr(config, "swiglu_limit", 7.0)
+        self.activations = moe_activations()
         self.is_packed = False
         self.checkpoint_shapes = _checkpoint_shapes(config)
         for name, shape in self.checkpoint_shapes.items():
@@ -57,6 +59,7 @@ class PackedExperts(torch.nn.Module):
             top_k=self.top_k,
             alpha=self.alpha,
             limit=self.limit,
+            activations=self.activations,
         )
 
     def pack(self, prefix: str) -> None:

@@ -7,6 +7,7 @@ from vllm.model_executor.layers.fused_moe import FusedMoEConfig, FusedMoEMethodB
 from vllm.model_executor.layers.quantization.mxfp4 import GptOssMxfp4Config, GptOssMxfp4MoEMethod
 
 from archwheel import ops
+from archwheel.integrations.activations import moe_activations
 from archwheel.ops.experts import TENSOR_NAMES, shard_channels
 from archwheel.ops.packing import BLOCK_BYTES
 
@@ -29,6 +30,7 @@ class ArchwheelMoEMethod(GptOssMxfp4MoEMethod):
         # Skips the parent, which picks one of vLLM's kernels and fails on a GPU that has none.
         FusedMoEMethodBase.__init__(self, moe)
         self.weight_dtype = ArchwheelMxfp4Config.get_name()
+        self.activations = moe_activations()
 
     def maybe_roundup_sizes(self, hidden_size: int, *_: Any) -> tuple[int, int]:
         """Room for the widest shard. A narrower one is filled out by zeros, which add nothing."""
@@ -62,4 +64,10 @@ class ArchwheelMoEMethod(GptOssMxfp4MoEMethod):
         router_logits: torch.Tensor,
         input_ids: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        return ops.mxfp4_moe(x, self.experts, router_logits=router_logits, top_k=layer.top_k)
+        return ops.mxfp4_moe(
+            x,
+            self.experts,
+            router_logits=router_logits,
+            top_k=layer.top_k,
+            activations=self.activations,
+        )
