@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import pytest
 
+from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
 from archwheel.build.support import (
     check_support_page,
@@ -12,7 +13,14 @@ from archwheel.build.support import (
     write_support_page,
 )
 from archwheel.errors import GapError, InputError
-from archwheel.formats.evidence import built_standing, format_runs, read_runs, record_runs
+from archwheel.formats.evidence import (
+    add_runs,
+    built_standing,
+    format_runs,
+    read_runs,
+    record_runs,
+    run_of,
+)
 from archwheel.project.reader import read_project
 from tests.build.toy_tree import ROOT, archwheel, make_toy_tree, manifest_of
 
@@ -77,6 +85,17 @@ def test_runs_merge_and_claim_only_what_ran(source):
     assert probe_cell(source, "8.9") == "`sm80` compiled"
     assert probe_cell(source, "10.7") == "`sm80` not compiled"
     assert probe_cell(source, "7.5") == "no kernel"
+
+
+def test_a_modelled_run_claims_no_more_and_lapses_with_the_source(source, manifest, edit, tmp_path):
+    run = run_of(manifest, "probe", "sm80", HOPPER, "H100")
+    add_runs(tmp_path / "model.json", [replace(run, image=Image(Sm(12, 0), "f"), image_hash="")])
+    merge_evidence(source, [tmp_path / "model.json"])
+    for sm in ("12.0", "12.1"):
+        assert probe_cell(source, sm) == "`sm80` compiled, and modelled on 9.0"
+    assert probe_cell(source, "10.0") == "`sm80` compiled"
+    edit(KERNEL, "80;", "81;")
+    assert probe_cell(source, "12.0") == "`sm80` compiled"
 
 
 def test_a_wheel_is_credited_by_its_images_and_not_by_its_sources(manifest, run_files):

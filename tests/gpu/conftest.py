@@ -1,6 +1,7 @@
 """The GPU suite runs against the installed wheel, on the first visible GPU.
 
 A test marked `op(NAME)` that takes `backend` runs once for each variant that the GPU can load.
+With `mxfp8=True` it runs for those with 8-bit activations, and for the model of the 12.x one.
 Inputs and error bounds come from `archwheel.selftest.cases`.
 """
 
@@ -12,7 +13,8 @@ import torch
 
 from archwheel.errors import ToolchainError
 from archwheel.formats.manifest import installed_manifest
-from tests.gpu.variants import EvidenceRecorder, loadable, tag_with_variants
+from tests.gpu.model import VARIABLE, compile_model, load_model, pose_as_12x
+from tests.gpu.variants import EvidenceRecorder, marked, tag_with_variants
 
 HERE = Path(__file__).parent
 
@@ -42,7 +44,7 @@ def one_cpu_thread():
 def pytest_generate_tests(metafunc):
     marker = metafunc.definition.get_closest_marker("op")
     if marker and "backend" in metafunc.fixturenames:
-        backends = loadable(*marker.args)
+        backends = marked(*marker.args, **marker.kwargs)
         metafunc.parametrize("backend", backends, ids=[b.removeprefix("cuda:") for b in backends])
 
 
@@ -70,3 +72,14 @@ def settled_gpu():
     yield
     torch.cuda.synchronize()
     torch.cuda.empty_cache()
+
+
+@pytest.fixture
+def model(made_once, monkeypatch):
+    """The MoE is served by its 12.x source, on the model of that GPU's instruction."""
+    path = os.environ.get(VARIABLE)
+    path = path or made_once("model", lambda folder: compile_model(folder / "lib.so")) / "lib.so"
+    library = load_model(str(Path(path).resolve()))
+    pose_as_12x(monkeypatch)
+    yield library
+    library.plant_fault(0)

@@ -11,7 +11,7 @@ from archwheel.selftest import cases
 from archwheel.selftest.contention import busy_streams, count_changed, torch_load
 from archwheel.triton_kernels.configs import TRITON_OPS
 from tests.gpu.few_sms import stream_on
-from tests.gpu.variants import loadable
+from tests.gpu.variants import loadable, quantising
 from tests.ops.calls import OPS, call, expected
 
 COMPILED = [(op, backend) for op in OPS for backend in loadable(op)]
@@ -34,8 +34,16 @@ def batches(op):
     return [*map(cases.attention_inputs, lengths), windowed, narrow]
 
 
+@cache
+def batches_for(op, backend):
+    if op != "mxfp4_moe" or backend not in quantising():
+        return batches(op)
+    experts = batches(op)[0]["experts"]
+    return batches(op) + [cases.mxfp8_inputs(experts, backend, more_tokens=n) for n in (0, 300)]
+
+
 def calls_of(op, backend):
-    return [partial(call, op, inputs, backend=backend) for inputs in batches(op)]
+    return [partial(call, op, inputs, backend=backend) for inputs in batches_for(op, backend)]
 
 
 @pytest.mark.parametrize(("op", "backend"), COMPILED + [(op, "triton") for op in TRITON_OPS])
@@ -59,7 +67,7 @@ def test_a_few_sms_give_the_bits_of_the_whole_gpu(op, backend):
 
 @each_variant
 def test_two_sms_with_no_large_clusters_are_enough(op, backend):
-    wanted = [expected(op, inputs) for inputs in batches(op)]
+    wanted = [expected(op, inputs) for inputs in batches_for(op, backend)]
     calls, streams = calls_of(op, backend), [stream_on(2, large_clusters=False) for _ in range(2)]
     with torch.cuda.stream(streams[0]):
         results = [each() for each in calls]

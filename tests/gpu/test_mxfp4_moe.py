@@ -40,6 +40,11 @@ def reference(inputs):
     return ops.reference.mxfp4_moe(**inputs).cpu()
 
 
+def fill_free_memory(byte):
+    """torch keeps these blocks once they are freed, and gives them out as scratch."""
+    _ = [torch.full((1 << size,), byte, dtype=torch.uint8, device="cuda") for size in range(12, 23)]
+
+
 def check(inputs, backend):
     assert_close(run(inputs, backend).cpu(), reference(inputs))
 
@@ -171,11 +176,7 @@ def test_results_repeat_whatever_the_scratch_memory_held(tokens, backend):
     inputs = moe_inputs(tokens, small_experts())
     first = run(inputs, backend)
     for byte in (0xFF, 0x00, 0x7F, 0x01):
-        freed = [
-            torch.full((1 << size,), byte, dtype=torch.uint8, device="cuda")
-            for size in range(12, 23)
-        ]
-        del freed
+        fill_free_memory(byte)
         assert torch.equal(run(inputs, backend), first)
 
 

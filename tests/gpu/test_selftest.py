@@ -3,7 +3,6 @@ import os
 import shutil
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,10 +20,10 @@ from archwheel.formats.manifest import (
     BuiltVariant,
     installed_manifest,
 )
-from tests.gpu.variants import loadable
+from tests.gpu.library import CSRC, compile_library
+from tests.gpu.variants import loadable, quantising
 from tests.ops.calls import OPS
 
-CSRC = Path(__file__).parents[2] / "csrc"
 pytestmark = pytest.mark.skipif(installed_manifest() is None, reason="needs a compiled wheel")
 
 
@@ -45,6 +44,9 @@ def test_every_loadable_variant_passes_and_becomes_evidence(tmp_path):
     assert passed == compiled | {("sink_attention", "triton"), ("mxfp4_moe", "triton")}, report
     assert {key for key, row in results.items() if row["speed"]} == compiled
     assert all(each["rate_share"] > 0 for row in results.values() for each in row["speed"])
+    moe = {backend: results["mxfp4_moe", backend]["cases"] for backend in loadable("mxfp4_moe")}
+    plain = results["mxfp4_moe", "triton"]["cases"]
+    assert [backend for backend, count in moe.items() if count > plain] == quantising()
     misfit = any(row["status"] == "missing" for row in results.values())
     assert misfit == (not compiled and torch.cuda.get_device_capability() >= (8, 0))
     assert code == misfit
@@ -58,22 +60,9 @@ def plant(site, nvcc, sm):
     shutil.copytree(Path(archwheel.__file__).parent, site / "archwheel")
     # The fallback is not in question here, and its compiles would take most of the time.
     (site / "triton.py").write_text("raise ImportError('left out')")
-    torch_folder = Path(torch.__file__).parent
-    flags = ["-std=c++20", f"-arch=sm_{sm.number}", "-Xcompiler=-fPIC", "-DUSE_CUDA"]
-    flags += ["-DTORCH_TARGET_VERSION=0x020a000000000000", f"-I{CSRC}", f"-I{torch_folder}/include"]
-    sources = [Path(__file__).with_name("planted.cpp"), *CSRC.glob("common/*.cpp")]
-    sources += [CSRC / "fused_a_gemm/op.cpp", CSRC / "fused_a_gemm/sm80.cu"]
-
-    def compile_object(source):
-        target = site / f"{source.name}.o"
-        subprocess.run([nvcc, *flags, "-c", source, "-o", target], check=True)
-        return target
-
-    with ThreadPoolExecutor() as pool:
-        objects = list(pool.map(compile_object, sources))
-    libraries = [f"-L{torch_folder}/lib", "-ltorch_cpu", "-ltorch_cuda"]
-    link = [nvcc, *flags, "-shared", *objects, *libraries, "-o", site / LIBRARY_PATH]
-    subprocess.run(link, check=True)
+    sources = [CSRC / "fused_a_gemm/op.cpp", CSRC / "fused_a_gemm/sm80.cu"]
+    sources.append(Path(__file__).with_name("planted.cpp"))
+    compile_library(nvcc, sm, sources, site / LIBRARY_PATH)
     names = ("wrong", "faults", "sm80")
     op = BuiltOp(tuple(BuiltVariant(name, sm, None, (Image(sm),), {}) for name in names))
     manifest = replace(installed_manifest(), ops={"fused_a_gemm": op})

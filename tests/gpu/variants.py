@@ -6,9 +6,10 @@ from pathlib import Path
 
 import torch
 
-from archwheel.formats.evidence import record_runs
+from archwheel.formats.evidence import add_runs, record_runs
 from archwheel.formats.manifest import installed_manifest
-from archwheel.ops.dispatcher import device_sm, loadable_variants
+from archwheel.ops.dispatcher import device_sm, loadable_variants, quantises
+from tests.gpu import model
 
 _PROPERTY = "archwheel_variant"
 
@@ -18,6 +19,18 @@ def loadable(op):
     if not torch.cuda.is_available():
         return []
     return [f"cuda:{choice.variant}" for choice in loadable_variants(op, torch.device("cuda"))]
+
+
+def quantising():
+    """The MoE's loadable variants that have 8-bit activations."""
+    return [each for each in loadable("mxfp4_moe") if quantises(torch.device("cuda"), each)]
+
+
+def marked(op, mxfp8=False, modelled=True, only=None):
+    """The back ends of a test with these arguments to its `op` mark."""
+    backends = quantising() if mxfp8 else loadable(op)
+    backends += [model.MODELLED] if mxfp8 and modelled and model.is_modelled() else []
+    return [each for each in backends if only in (None, each)]
 
 
 def tag_with_variants(items):
@@ -37,7 +50,8 @@ def _variants_tested_by(item):
     op = marker.args[0] if marker else parameters.get("op")
     if not isinstance(op, str) or not (marker or "backend" in parameters):
         return []
-    backends = [each for each in loadable(op) if parameters.get("backend", each) == each]
+    candidates = marked(op, **(marker.kwargs if marker else {}))
+    backends = [each for each in candidates if parameters.get("backend", each) == each]
     return [(op, backend.removeprefix("cuda:")) for backend in backends]
 
 
@@ -76,9 +90,13 @@ class EvidenceRecorder:
 
     def pytest_terminal_summary(self, terminalreporter):
         proven = self.proven()
+        modelled = [key for key in proven if key[1] == model.VARIANT and model.is_modelled()]
         if proven:
             sm, name = device_sm(torch.device("cuda")), torch.cuda.get_device_name()
-            record_runs(self.path, installed_manifest(), sm, name, proven)
+            real = [key for key in proven if key not in modelled]
+            record_runs(self.path, installed_manifest(), sm, name, real)
+        if modelled:
+            add_runs(self.path, [model.modelled_run()])
         for key, total in sorted(self.totals.items()):
             outcome = f"recorded in {self.path}" if key in proven else "not recorded"
             passed = f"{len(self.passed[key])} of {total} tests passed"

@@ -39,7 +39,7 @@ def support_page(source: Project) -> str:
         for sm, info in sm_table().items()
     ]
     run_rows = [
-        [f"`{run.op}`", f"`{run.variant}`", f"`{run.image}`", _text(run.gpu), _text(run.stack)]
+        [f"`{run.op}`", f"`{run.variant}`", _image(run), _text(run.gpu), _text(run.stack)]
         for run in runs
     ]
     template = Template(Path(__file__).with_name("support.md.in").read_text("utf-8"))
@@ -138,6 +138,10 @@ def _cell(op: Op, sm: Sm, runs: Sequence[Run], sources: str) -> str:
             f"`{variant.name}` {'not compiled' if word == 'compiled' and not known else word}"
         )
     return "<br>".join(entries) or "no kernel"
+
+
+def _image(run: Run) -> str:
+    return f"`{run.image}`" + (", modelled" if run.is_modelled else "")
 
 
 def _text(outside: str) -> str:

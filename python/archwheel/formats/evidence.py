@@ -33,6 +33,11 @@ class Run:
     # For PTX: of the cubin that the same build assembled from it.
     cubin_hash: str = ""
 
+    @property
+    def is_modelled(self) -> bool:
+        """The GPU cannot run that image, and ran its source with a model of what it lacks."""
+        return not self.image.runs_on(self.device)
+
 
 def run_of(manifest: Manifest, op: str, variant: str, device: Sm, gpu: str) -> Run:
     """What to record once that variant of this wheel has passed on this GPU."""
@@ -85,7 +90,7 @@ def format_runs(runs: Iterable[Run]) -> str:
 def standing(runs: Iterable[Run], op: str, variant: str, source_hash: str, sm: Sm) -> str:
     """How far the code that those sources give a variant for `sm` was exercised.
 
-    One of "run", "run as PTX on 9.0" (or another SM) and "compiled".
+    One of "run", "run as PTX on 9.0", "compiled, and modelled on 9.0" and "compiled".
     """
     return _standing((run for run in runs if run.source_hash == source_hash), op, variant, sm)
 
@@ -101,11 +106,18 @@ def built_standing(runs: Iterable[Run], op: str, variant: BuiltVariant, sm: Sm) 
 
 
 def _standing(runs: Iterable[Run], op: str, variant: str, sm: Sm) -> str:
-    valid = [run for run in runs if (run.op, run.variant, run.image.sm) == (op, variant, sm)]
+    own = [run for run in runs if (run.op, run.variant) == (op, variant)]
+    valid = [run for run in own if run.image.sm == sm]
     if any(run.device == sm and not run.image.ptx for run in valid):
         return "run"
-    hosts = sorted({run.device for run in valid if run.image.ptx})
-    return f"run as PTX on {', '.join(map(str, hosts))}" if hosts else "compiled"
+    if hosts := _devices(run for run in valid if run.image.ptx):
+        return f"run as PTX on {hosts}"
+    hosts = _devices(run for run in own if run.is_modelled and run.image.runs_on(sm))
+    return f"compiled, and modelled on {hosts}" if hosts else "compiled"
+
+
+def _devices(runs: Iterable[Run]) -> str:
+    return ", ".join(map(str, sorted({run.device for run in runs})))
 
 
 def _parse(text: str | bytes, path: Path) -> list[Run]:

@@ -76,6 +76,11 @@ def choose_mxfp8(
     return cast(Mxfp8Support, _choices[key])
 
 
+def quantises(device: torch.device, backend: str) -> bool:
+    """Whether that back end, when forced, serves mxfp4_moe's large batches in 8 bits."""
+    return choose_mxfp8(device, backend).activations is not None
+
+
 def bar_variant(op: str, device: torch.device, variant: str, rejection: Rejection) -> None:
     """From now on, GPUs of this SM get that variant only if `backend=` names it."""
     _barred.setdefault((op, device_sm(device)), {})[variant] = rejection

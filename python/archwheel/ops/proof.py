@@ -15,7 +15,7 @@ WITNESSES = {"sm120f": "sm89"}
 
 # Sums in another order can round an activation the other way, which moves it by up to an eighth.
 _ERROR_BOUND = 1e-2
-_ROW_ERROR_BOUND = 2**-3
+ROW_ERROR_BOUND = 2**-3
 
 # One expert gets a full batch and a part of another. Five blocks leave a panel half empty.
 _TOKENS_BY_EXPERT = (150, 41)
@@ -38,7 +38,7 @@ def disproof(variant: str, device: torch.device) -> str | None:
             return f"it gave NaN or infinity in {dtype_name(dtype)}"
         overall = float(distance.norm() / expected.norm())
         worst_row = float((distance.norm(dim=1) / expected.norm(dim=1)).max())
-        if overall > _ERROR_BOUND or worst_row > _ROW_ERROR_BOUND:
+        if overall > _ERROR_BOUND or worst_row > ROW_ERROR_BOUND:
             return (
                 f"it differs from {witness} by {overall:.1%} in {dtype_name(dtype)}, and by "
                 f"{worst_row:.1%} in one token"

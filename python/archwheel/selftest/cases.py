@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from archwheel.ops import proof
+from archwheel.ops.activations import MXFP8, min_pairs_per_expert
 from archwheel.ops.experts import Mxfp4Experts
 
 Inputs = dict[str, Any]
@@ -19,6 +21,7 @@ Device = torch.device | str
 # Against float32. A single row is noisier than the whole, but must not hide in a large batch.
 ERROR_BOUND = 1e-2
 ROW_ERROR_BOUND = 3e-2
+MXFP8_ROW_ERROR_BOUND = proof.ROW_ERROR_BOUND
 
 _BLOCK = 32
 _SCALE_BIAS = 127
@@ -42,12 +45,12 @@ def worst_row_error(actual: Tensor, expected: Tensor) -> float:
     return float(errors.nan_to_num(math.inf, math.inf).max())
 
 
-def assert_close(actual: Tensor, expected: Tensor) -> None:
+def assert_close(actual: Tensor, expected: Tensor, row_bound: float = ROW_ERROR_BOUND) -> None:
     error, row_error = relative_error(actual, expected), worst_row_error(actual, expected)
-    if error > ERROR_BOUND or row_error > ROW_ERROR_BOUND:
+    if error > ERROR_BOUND or row_error > row_bound:
         raise AssertionError(
             f"relative error {error:.1e} (at most {ERROR_BOUND:.0e}), "
-            f"in the worst row {row_error:.1e} (at most {ROW_ERROR_BOUND:.0e})"
+            f"in the worst row {row_error:.1e} (at most {row_bound:.2g})"
         )
 
 
@@ -192,3 +195,20 @@ def moe_inputs(
         return inputs | {"router_logits": logits, "top_k": top_k}
     best, ids = logits.float().topk(top_k)
     return inputs | {"topk_ids": ids.int(), "topk_weights": best.softmax(-1)}
+
+
+def mxfp8_inputs(
+    experts: Mxfp4Experts, backend: str, *, more_tokens: int = 0, **options: Any
+) -> Inputs:
+    """From the smallest batch that `backend` quantises. Some experts get far more than others."""
+    least = min_pairs_per_expert(backend.removeprefix("cuda:")) * experts.num_experts
+    inputs = moe_inputs(-(-least // 4) + more_tokens, experts, top_k=4, **options)
+    inputs["router_logits"] += torch.linspace(0, 4, experts.num_experts, device=experts.device)
+    return inputs | {"activations": MXFP8}
+
+
+def with_outliers(x: Tensor, factor: float) -> Tensor:
+    """One channel in a hundred is `factor` times the rest, and the whole is as large as it was."""
+    sizes = torch.ones(x.shape[1], device=x.device)
+    sizes[7::100] = factor
+    return (x * sizes / sizes.square().mean().sqrt()).to(x.dtype)

@@ -13,7 +13,8 @@ from typing import Any
 import torch
 
 from archwheel import ops
-from archwheel.ops.dispatcher import dtype_gaps
+from archwheel.ops.dispatcher import dtype_gaps, quantises
+from archwheel.ops.proof import WITNESSES, disproof
 from archwheel.selftest import cases
 from archwheel.selftest.cases import Inputs
 from archwheel.selftest.contention import busy_streams, count_changed, torch_load
@@ -24,12 +25,12 @@ _Cases = Iterator[tuple[str, Inputs]]
 _BUSY_REPLAYS = 50
 
 
-def _gemm_cases(**common: Any) -> _Cases:
+def _gemm_cases(backend: str, **common: Any) -> _Cases:
     for m, n, k in [(1, 2112, 7168), (8, 2112, 7168), (16, 2112, 7168), (11, 192, 320)]:
         yield f"M={m} N={n} K={k}", cases.gemm_inputs(m, n, k, bias=m > 8, **common)
 
 
-def _attention_cases(**common: Any) -> _Cases:
+def _attention_cases(backend: str, **common: Any) -> _Cases:
     batches = {
         "decode": [(1, 5000), (1, 1), (1, 333)],
         "prefill": [(1100, 1100)],
@@ -44,13 +45,17 @@ def _attention_cases(**common: Any) -> _Cases:
     yield "unpaged", cases.attention_inputs([(1, 512), (70, 300)], page_size=None, **common)
 
 
-def _moe_cases(dtype: torch.dtype, device: torch.device) -> _Cases:
+def _moe_cases(backend: str, dtype: torch.dtype, device: torch.device) -> _Cases:
     for count, hidden, intermediate in [(8, 2880, 2880), (33, 96, 160)]:
         checkpoint = cases.random_checkpoint(count, hidden, intermediate, device=device)
         experts = ops.Mxfp4Experts.from_checkpoint(*checkpoint)
+        layer = f"E={count} H={hidden} I={intermediate}"
         for tokens in (1, 9, 70, 1100):
-            label = f"tokens={tokens} E={count} H={hidden} I={intermediate}"
+            label = f"tokens={tokens} {layer}"
             yield label, cases.moe_inputs(tokens, experts, given_routing=tokens == 9, dtype=dtype)
+        for more in (0, 333) if quantises(device, backend) else ():
+            inputs = cases.mxfp8_inputs(experts, backend, more_tokens=more, dtype=dtype)
+            yield f"mxfp8 tokens={len(inputs['x'])} {layer}", inputs
 
 
 _CASES: dict[str, Callable[..., _Cases]] = {
@@ -68,13 +73,18 @@ def check(op: str, backend: str, device: torch.device, speed: bool = False) -> d
         for dtype in (torch.bfloat16, torch.float16):
             if backend in dtype_gaps(torch.empty(0, dtype=dtype, device=device)):
                 continue
-            for name, inputs in _CASES[op](dtype=dtype, device=device):
+            for name, inputs in _CASES[op](backend, dtype=dtype, device=device):
                 label = f"{name} {dtype}"
                 expected = getattr(ops.reference, op)(**inputs)
                 out = torch.full_like(expected, math.nan, dtype=dtype)
                 getattr(ops, op)(**inputs, out=out, backend=backend)
                 count, worst = count + 1, max(worst, cases.relative_error(out, expected))
-                cases.assert_close(out, expected)
+                narrow = "activations" in inputs
+                bound = cases.MXFP8_ROW_ERROR_BOUND if narrow else cases.ROW_ERROR_BOUND
+                cases.assert_close(out, expected, bound)
+        label, variant = "the first-use proof", backend.removeprefix("cuda:")
+        if variant in WITNESSES and (fault := disproof(variant, device)):
+            raise AssertionError(fault)
         if backend != "triton":
             label = "on busy streams"
             _check_under_load(op, backend, device)
@@ -95,7 +105,7 @@ def check(op: str, backend: str, device: torch.device, speed: bool = False) -> d
 
 
 def _check_under_load(op: str, backend: str, device: torch.device) -> None:
-    every_case = _CASES[op](dtype=torch.bfloat16, device=device)
+    every_case = _CASES[op](backend, dtype=torch.bfloat16, device=device)
     calls = [partial(getattr(ops, op), **inputs, backend=backend) for _, inputs in every_case]
     if changed := count_changed(calls, torch_load(), busy_streams(), _BUSY_REPLAYS):
         raise AssertionError(f"{changed} results differ from a quiet run's")
