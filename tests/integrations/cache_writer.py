@@ -1,8 +1,9 @@
-"""Checks of the cache writer, for Triton's interpreter and for a GPU."""
+"""Checks of the plugin's cache writer and norm, for Triton's interpreter and for a GPU."""
 
 import torch
 
-from archwheel.triton_kernels.cache_writer import write_cache
+from archwheel.triton_kernels.cache_writer import Rotation, write_cache
+from archwheel.triton_kernels.norm import add_and_norm
 
 
 def check_every_number_rounds_as_in_torch(device, dtype):
@@ -34,3 +35,41 @@ def check_only_the_named_slots_change(device, cache_dtype):
         if slot >= 0:
             expected[divmod(slot, 16)] = torch.cat([key[token], value[token]], dim=-1)
     assert torch.equal(cache, expected)
+
+
+def check_rope_turns_queries_and_keys(device, cache_dtype):
+    """On slices of one projection, against a product of complex numbers."""
+    torch.manual_seed(0)
+    query, key, value = torch.randn(4, 30, 64, device=device).bfloat16().split([24, 3, 3], dim=1)
+    slots, positions = torch.tensor([[17, -1, 0, 5], [9, 0, 3, 9]], device=device)
+    turns = torch.polar(torch.tensor(1.3), 7 * torch.rand(10, 32)).to(device)
+    rotation = Rotation(
+        positions, torch.cat([turns.real, turns.imag], -1), query, query.new_empty(query.shape)
+    )
+    scales = torch.full((2, 1), 0.5, device=device)
+    pages = torch.zeros(2, 2, 16, 3, 64, dtype=cache_dtype, device=device)
+    write_cache(key, value, *pages, slots, *scales, rotation)
+
+    def turned(heads):
+        product = torch.complex(*heads.float().chunk(2, dim=-1)) * turns[positions, None]
+        return torch.cat([product.real, product.imag], -1)
+
+    torch.testing.assert_close(rotation.rotated_query.float(), turned(query), rtol=8e-3, atol=1e-5)
+    is_float8 = cache_dtype == torch.uint8
+    stored = pages.view(torch.float8_e4m3fn).float() * 0.5 if is_float8 else pages.float()
+    expected = torch.zeros_like(stored)
+    expected.flatten(1, 2)[:, slots[slots >= 0]] = torch.stack([turned(key), value])[:, slots >= 0]
+    torch.testing.assert_close(stored, expected, rtol=7e-2 if is_float8 else 8e-3, atol=1e-3)
+
+
+def check_the_norm_matches_torch(device, dtype, width):
+    torch.manual_seed(0)
+    x, residual = torch.randn(3, 2 * width, device=device).to(dtype).chunk(2, dim=1)
+    x[1], residual[1] = 1e-3, 0  # where epsilon counts
+    weight = torch.randn(width, device=device).to(dtype)
+    total, normed = x.new_full((2, *x.shape), torch.nan)
+    add_and_norm(x, residual, weight, 1e-5, total, normed)
+    exact = x.float() + residual.float()
+    expected = torch.nn.functional.rms_norm(exact, [width], weight.float(), 1e-5)
+    torch.testing.assert_close(total, exact.to(dtype))
+    torch.testing.assert_close(normed, expected.to(dtype))

@@ -1,6 +1,6 @@
 """vLLM's own attention layers, caches and batch descriptions, against the reference."""
 
-from itertools import accumulate, pairwise
+from itertools import accumulate, chain, pairwise
 
 import pytest
 import torch
@@ -38,6 +38,11 @@ def layers(config, load_model):
 def attention_layers(model):
     """The first has the window."""
     return [block.attn.attn for block in model.model.layers]
+
+
+def with_rope(layer, heads):
+    """By vLLM's own code, for one request's tokens."""
+    return layer.impl.rope.forward_native(torch.arange(len(heads)), heads.float())[0]
 
 
 def as_cached(tokens, scale, cache):
@@ -85,6 +90,7 @@ def describe_batch(before, after, table, page_size):
         max_seq_len=max(after),
         block_table_tensor=torch.cat([table, torch.zeros_like(table[:1])]),
         slot_mapping=torch.tensor([*slots, -1]),
+        positions=torch.tensor([*chain(*map(range, before, after)), 0]),
     )
 
 
@@ -121,6 +127,8 @@ def test_a_mixed_batch_matches_the_reference(configure, load_model, layout, page
             ):
                 out = layer(q.flatten(1), k.flatten(1), v.flatten(1))
             _, keys, values = tokens.split(heads, dim=2)
+            q, _ = layer.impl.rope.forward_native(batch.positions, q.float(), k.float())
+            keys = torch.stack([with_rope(layer, each) for each in keys])
             expected = ops.reference.sink_attention(
                 q[:-1].float(),
                 as_cached(keys, layer._k_scale, cache),
@@ -144,6 +152,8 @@ def test_metadata_for_a_graph_aliases_vllms_buffers_and_bounds_every_length(conf
     assert metadata.query_start_loc is batch.query_start_loc
     assert metadata.seq_lens is batch.seq_lens
     assert metadata.block_table is batch.block_table_tensor
+    assert metadata.slot_mapping is batch.slot_mapping
+    assert metadata.positions is batch.positions
 
 
 def test_a_non_causal_batch_is_refused(config, layers):
@@ -158,14 +168,17 @@ def test_the_memory_profile_runs_without_a_cache(config, layers):
         assert torch.equal(layers[0](q, k, k), torch.zeros_like(q))
 
 
-def test_a_layer_without_sinks_is_plain_attention(config, layers):
+def test_a_layer_without_sinks_or_rope_is_plain_attention(config, layers):
     torch.manual_seed(0)
     impl = SinkAttentionImpl(KV_HEADS, DIM, DIM**-0.5, KV_HEADS, None, None, "auto")
     q, k, v = torch.randn(3, 1, KV_HEADS, 16, DIM).bfloat16()
     batch = describe_batch((0,), (16,), torch.zeros(1, 1, dtype=torch.int32), 16)
     metadata = builder_for(config, layers, cache_spec(16)).build(0, batch)
     rows = q[0].transpose(0, 1)
-    out = impl.forward(None, rows, None, None, torch.cat([k, v], -1), metadata, rows.clone())
+    cache = torch.full((1, KV_HEADS, 16, 2 * DIM), torch.nan, dtype=torch.bfloat16)
+    new = k[0].transpose(0, 1), v[0].transpose(0, 1)
+    impl.do_kv_cache_update(layers[0], *new, cache, batch.slot_mapping[:-1])
+    out = impl.forward(None, rows, *new, cache, metadata, rows.clone())
     expected = torch.nn.functional.scaled_dot_product_attention(
         q.float(), k.float(), v.float(), is_causal=True
     )

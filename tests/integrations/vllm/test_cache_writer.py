@@ -12,12 +12,19 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from archwheel.triton_kernels.cache_writer import write_kernel
+from archwheel.triton_kernels.norm import norm_kernel
 
-sizes = {"page_size": 16, "heads": 8, "padded_heads": 8, "dim": 64, "scale_count": 1}
-types = ["*bf16"] * 2 + ["*u8"] * 2 + ["*i64"] + ["*fp32"] * 2 + ["i32"] * 7 + ["constexpr"] * 5
-source = ASTSource(write_kernel, dict(zip(write_kernel.arg_names, types, strict=True)), sizes)
-for sm in (80, 86, 90, 120):
-    assert triton.compile(source, target=GPUTarget("cuda", sm, 32)).asm["cubin"]
+heads = {"heads": 8, "padded_heads": 8, "query_heads": 64, "padded_query_heads": 64, "dim": 64}
+writer = ["*bf16"] * 2 + ["*u8"] * 2 + ["*i64", "*fp32", "*fp32", "*i64", "*fp32"] + ["*bf16"] * 2
+for kernel, types, sizes in (
+    (write_kernel, writer + ["i32"] * 9, heads | {"page_size": 16, "scale_count": 1}),
+    (norm_kernel, ["*bf16"] * 5 + ["i32", "i32", "fp32"], {"width": 2880, "padded_width": 4096}),
+):
+    signature = dict(zip(kernel.arg_names, types + ["constexpr"] * (len(sizes) + 1), strict=True))
+    for sm in (80, 86, 90, 120):
+        source = ASTSource(kernel, signature, sizes | {"dependent": sm >= 90})
+        compiled = triton.compile(source, target=GPUTarget("cuda", sm, 32)).asm
+        assert compiled["cubin"] and ("griddepcontrol.wait" in compiled["ptx"]) == (sm >= 90)
 """
 
 
@@ -32,7 +39,17 @@ def test_only_the_named_slots_change(cache_dtype):
     cache_writer.check_only_the_named_slots_change("cpu", cache_dtype)
 
 
-def test_e4m3_compiles_for_gpus_with_and_without_it(tmp_path):
+@pytest.mark.parametrize("cache_dtype", [torch.bfloat16, torch.uint8], ids=str)
+def test_rope_turns_queries_and_keys(cache_dtype):
+    cache_writer.check_rope_turns_queries_and_keys("cpu", cache_dtype)
+
+
+@pytest.mark.parametrize(("dtype", "width"), [(torch.bfloat16, 2880), (torch.float16, 64)], ids=str)
+def test_the_norm_matches_torch(dtype, width):
+    cache_writer.check_the_norm_matches_torch("cpu", dtype, width)
+
+
+def test_they_compile_for_gpus_with_and_without_e4m3_and_dependent_launch(tmp_path):
     (tmp_path / "compile.py").write_text(COMPILE)
     environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, tmp_path / "compile.py"], env=environment, check=True)

@@ -1,4 +1,4 @@
-"""Which of the model's layers are given to fused-A."""
+"""Which of the model's layers are given to our kernels."""
 
 from dataclasses import replace
 
@@ -6,7 +6,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from archwheel.integrations.vllm.model import FusedALinearMethod
+from archwheel.integrations.vllm.model import FusedALinearMethod, RopeInTheCacheWriter, takes_norms
+from archwheel.integrations.vllm.norm import OverlappingNorm
 from benchmarks.gpt_oss_checkpoint import TINY, write_checkpoint
 
 
@@ -62,3 +63,31 @@ def test_one_compiled_graph_serves_small_and_large_batches(configure, load_model
         torch.testing.assert_close(compiled(x)[0], expected)
     (graph,) = graphs
     assert "fused_a_gemm" in graph.code
+
+
+@torch.inference_mode()
+@pytest.mark.parametrize("name", ["input_layernorm", "post_attention_layernorm"])
+def test_a_norm_gives_what_vllms_does_with_the_checkpoints_weight(
+    configure, load_model, checkpoint, name
+):
+    norm = getattr(load_model(configure()).model.layers[-1], name)
+    stored = load_file(max(checkpoint.glob("*.safetensors")))[f"model.layers.1.{name}.weight"]
+    assert isinstance(norm, OverlappingNorm) and torch.equal(norm.weight, stored)
+    x, residual = torch.randn(2, 5, TINY.hidden_size).bfloat16()
+    compiled = torch.compile(norm, backend="aot_eager", fullgraph=True)
+    expected = norm.forward_native(x.clone(), residual.clone())
+    torch.testing.assert_close(compiled(x, residual), expected, rtol=2e-2, atol=1e-5)
+    torch.testing.assert_close(norm(x), norm.forward_native(x))
+
+
+def test_more_ranks_keep_vllms_norms(configure):
+    assert not takes_norms(configure(tensor_parallel_size=2))
+
+
+def test_rope_stays_in_the_model_for_another_attention(configure, load_model):
+    def is_handed_over(**options):
+        rope = load_model(configure(**options)).model.layers[0].attn.rotary_emb
+        return isinstance(rope, RopeInTheCacheWriter)
+
+    assert is_handed_over()
+    assert not is_handed_over(attention_backend="TRITON_ATTN")

@@ -81,6 +81,15 @@ def test_compiled_graphs_are_not_shared_with_vllms_own_experts(configure):
     assert key(ours) != key(stock)
 
 
+def test_8_bit_activations_are_read_before_any_worker_starts(configure, monkeypatch):
+    in_16_bits = configure().additional_config
+    monkeypatch.setenv("ARCHWHEEL_MOE_ACTIVATIONS", "mxfp8")
+    assert configure().additional_config != in_16_bits
+    monkeypatch.setenv("ARCHWHEEL_MOE_ACTIVATIONS", "int3")
+    with pytest.raises(Exception, match="ARCHWHEEL_MOE_ACTIVATIONS='int3'"):
+        configure()
+
+
 @pytest.mark.parametrize(
     ("options", "flag"),
     [

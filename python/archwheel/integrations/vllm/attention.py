@@ -16,7 +16,7 @@ from vllm.v1.attention.backend import (
 
 from archwheel import ops
 from archwheel.errors import InputError
-from archwheel.triton_kernels.cache_writer import write_cache
+from archwheel.triton_kernels.cache_writer import Rotation, write_cache
 
 from . import TURN_OFF
 
@@ -33,6 +33,8 @@ class SinkAttentionMetadata:
     query_start_loc: torch.Tensor
     seq_lens: torch.Tensor
     block_table: torch.Tensor
+    slot_mapping: torch.Tensor | None = None
+    positions: torch.Tensor | None = None
 
 
 class SinkAttentionMetadataBuilder(AttentionMetadataBuilder[SinkAttentionMetadata]):
@@ -59,6 +61,8 @@ class SinkAttentionMetadataBuilder(AttentionMetadataBuilder[SinkAttentionMetadat
             query_start_loc=batch.query_start_loc,
             seq_lens=batch.seq_lens,
             block_table=batch.block_table_tensor,
+            slot_mapping=batch.slot_mapping,
+            positions=batch.positions,
         )
 
     def build_for_cudagraph_capture(
@@ -96,6 +100,8 @@ class SinkAttentionImpl(AttentionImpl[SinkAttentionMetadata]):
         self.kv_cache_dtype = kv_cache_dtype
         # A draft model has none, and a sink of -inf takes no weight.
         self.sinks = sinks if sinks is not None else torch.full((num_heads,), -torch.inf).float()
+        # The model may leave its RoPE to the cache writer, which `forward` then launches.
+        self.rope: torch.nn.Module | None = None
 
     def do_kv_cache_update(
         self,
@@ -105,10 +111,9 @@ class SinkAttentionImpl(AttentionImpl[SinkAttentionMetadata]):
         kv_cache: torch.Tensor,
         slot_mapping: torch.Tensor,
     ) -> None:
-        key_pages, value_pages = self._pages(kv_cache)
-        write_cache(
-            key, value, key_pages, value_pages, slot_mapping, layer._k_scale, layer._v_scale
-        )
+        if self.rope is None:
+            pages = self._pages(kv_cache)
+            write_cache(key, value, *pages, slot_mapping, layer._k_scale, layer._v_scale)
 
     def forward(
         self,
@@ -127,13 +132,16 @@ class SinkAttentionImpl(AttentionImpl[SinkAttentionMetadata]):
         if attn_metadata is None:  # vLLM is measuring memory, and has no cache yet
             return output.zero_()
         tokens = attn_metadata.num_actual_tokens
+        query = query[:tokens]
+        if self.rope is not None:
+            query = self._rotate_and_cache(layer, query, key, value, kv_cache, attn_metadata)
         k_scale = v_scale = None
         if self.kv_cache_dtype in FLOAT8_CACHES:  # vLLM allocates it as bytes
             kv_cache = kv_cache.view(torch.float8_e4m3fn)
             k_scale, v_scale = layer._k_scale, layer._v_scale
         key_pages, value_pages = self._pages(kv_cache)
         ops.sink_attention(
-            query[:tokens],
+            query,
             key_pages,
             value_pages,
             self.sinks,
@@ -150,9 +158,28 @@ class SinkAttentionImpl(AttentionImpl[SinkAttentionMetadata]):
         )
         return output
 
-    def _pages(self, kv_cache: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    def _rotate_and_cache(
+        self,
+        layer: Any,
+        query: torch.Tensor,
+        key: torch.Tensor,
+        value: torch.Tensor,
+        kv_cache: torch.Tensor,
+        batch: SinkAttentionMetadata,
+    ) -> torch.Tensor:
+        if batch.positions is None or batch.slot_mapping is None:
+            raise _unsupported("a batch that comes without its positions")
+        rope: Any = self.rope
+        rotated = query.new_empty(query.shape)
+        rotation = Rotation(batch.positions, rope.cos_sin_cache, query, rotated)
+        pages, slots = self._pages(kv_cache), batch.slot_mapping[: len(query)]
+        write_cache(key, value, *pages, slots, layer._k_scale, layer._v_scale, rotation)
+        return rotated
+
+    def _pages(self, kv_cache: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Every layout is [pages, heads, tokens, key and value]; only the strides differ."""
-        return kv_cache.transpose(1, 2).chunk(2, dim=-1)
+        keys, values = kv_cache.transpose(1, 2).chunk(2, dim=-1)
+        return keys, values
 
 
 class SinkAttentionBackend(AttentionBackend):

@@ -1,4 +1,4 @@
-"""vLLM's gpt-oss, with its attention projections, routers and head on `ops.fused_a_gemm`."""
+"""vLLM's gpt-oss, with its projections on `ops.fused_a_gemm` and fewer stops between kernels."""
 
 from typing import Any
 
@@ -12,11 +12,14 @@ from archwheel.integrations.projection import project, suits_fused_a
 from archwheel.ops.gemm import SIZE_MULTIPLE
 
 from . import LOG_NAME
+from .attention import SinkAttentionImpl
 from .moe import ArchwheelMxfp4Config
+from .norm import OverlappingNorm
 
 _log = init_logger(LOG_NAME)
 
 _PROJECTIONS = ("qkv_proj", "o_proj", "router", "lm_head")
+_NORMS = ("input_layernorm", "post_attention_layernorm")
 
 
 class GptOssForCausalLM(gpt_oss.GptOssForCausalLM):
@@ -24,8 +27,19 @@ class GptOssForCausalLM(gpt_oss.GptOssForCausalLM):
 
     def __init__(self, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__(vllm_config=vllm_config, prefix=prefix)
-        if not takes_projections(vllm_config):
-            return
+        if takes_projections(vllm_config):
+            self._give_projections_to_fused_a()
+        for block in self.model.layers:
+            if not isinstance(block, gpt_oss.TransformerBlock):  # another pipeline stage's
+                continue
+            if takes_norms(vllm_config):
+                for name in _NORMS:
+                    norm = getattr(block, name)
+                    setattr(block, name, OverlappingNorm(norm.hidden_size, norm.variance_epsilon))
+            if takes_rope(vllm_config) and isinstance(block.attn.attn.impl, SinkAttentionImpl):
+                block.attn.rotary_emb = RopeInTheCacheWriter(block.attn)
+
+    def _give_projections_to_fused_a(self) -> None:
         taken = total = 0
         for name, layer in self.named_modules():
             kind = name.rpartition(".")[2]
@@ -44,6 +58,30 @@ def takes_projections(config: VllmConfig) -> bool:
     """An MXFP4 checkpoint's are 16-bit, and `--linear-backend` asks for one of vLLM's kernels."""
     is_mxfp4: bool = config.model_config.quantization == ArchwheelMxfp4Config.get_name()
     return is_mxfp4 and config.kernel_config.linear_backend == "auto"
+
+
+def takes_norms(config: VllmConfig) -> bool:
+    """With more ranks, vLLM joins each norm to the all-reduce ahead of it."""
+    return takes_projections(config) and config.parallel_config.tensor_parallel_size == 1
+
+
+def takes_rope(config: VllmConfig) -> bool:
+    """It needs each batch's positions, which not every release keeps current for a draft model."""
+    return getattr(config.speculative_config, "method", None) != "draft_model"
+
+
+class RopeInTheCacheWriter(torch.nn.Module):
+    """Stands in the place of a layer's RoPE, and hands it to that layer's attention."""
+
+    def __init__(self, attention: gpt_oss.OAIAttention) -> None:
+        super().__init__()
+        # Still a part of the model, so that vLLM restores its table after sleeping.
+        self.rope = attention.attn.impl.rope = attention.rotary_emb
+
+    def forward(
+        self, positions: torch.Tensor, query: torch.Tensor, key: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        return query, key
 
 
 class FusedALinearMethod(UnquantizedLinearMethod):

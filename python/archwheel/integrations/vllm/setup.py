@@ -11,10 +11,11 @@ from vllm.v1.attention.backends.registry import AttentionBackendEnum, register_b
 
 from archwheel.errors import InputError
 from archwheel.integrations import FLOAT16_WARNING
+from archwheel.integrations.activations import moe_activations
 
 from . import LOG_NAME, TURN_OFF
 from .attention import FLOAT8_CACHES, SinkAttentionBackend
-from .model import GptOssForCausalLM, takes_projections
+from .model import GptOssForCausalLM, takes_norms, takes_projections, takes_rope
 from .moe import ArchwheelMxfp4Config
 
 _log = init_logger(LOG_NAME)
@@ -51,7 +52,8 @@ class _GptOssOnArchwheel(GptOssForCausalLMConfig):
             parts.append("attention")
             unsupported += _unsupported_by_attention(vllm_config)
         if vllm_config.model_config.quantization == ArchwheelMxfp4Config.get_name():
-            parts.append("experts")
+            activations = moe_activations()
+            parts.append(f"experts, with {activations} activations" if activations else "experts")
             unsupported += _unsupported_by_experts(vllm_config)
         if parts and envs.VLLM_BATCH_INVARIANT:
             unsupported.append("batch invariance (VLLM_BATCH_INVARIANT)")
@@ -63,8 +65,9 @@ class _GptOssOnArchwheel(GptOssForCausalLMConfig):
 
         # Part of the compile cache's key: vLLM's own experts pad the hidden size, and ours do not.
         if isinstance(extra := vllm_config.additional_config, dict):
-            projections = ["projections"] if takes_projections(vllm_config) else []
-            vllm_config.additional_config = {**extra, "archwheel": parts + projections}
+            further = {"projections": takes_projections, "norms": takes_norms, "RoPE": takes_rope}
+            taken = [part for part, takes in further.items() if takes(vllm_config)]
+            vllm_config.additional_config = {**extra, "archwheel": parts + taken}
         if vllm_config.model_config.dtype == torch.float16:
             _log.warning(FLOAT16_WARNING)
         if parts:
