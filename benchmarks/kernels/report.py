@@ -23,6 +23,7 @@ _COMPARISONS: dict[str, list[tuple[str, tuple[str, ...]]]] = {
     ],
     "mxfp4_moe": [
         (OURS, ("matmul-ogs", "humming")),
+        (OURS, ("matmul-ogs", "humming", "marlin")),
         (OURS, ("marlin",)),
         (OURS, ("grouped-mm",)),
         (OURS, (PORTABLE,)),

@@ -151,7 +151,7 @@ def vllm_triton(inputs: Inputs) -> Call:
     kernel = import_vllm_kernel("vllm.v1.attention.ops.triton_unified_attention")
     q, k = inputs["q"], inputs["k"]
     most_split_sequences = _TRITON_SMALLEST_UNSPLIT_GRID // k.shape[2]
-    segments = (most_split_sequences, q.shape[1], _TRITON_SEGMENTS)
+    segments = (min(len(q), most_split_sequences * _MOST_DRAFTS), q.shape[1], _TRITON_SEGMENTS)
     sums = q.new_empty((*segments, q.shape[2]), dtype=torch.float32)
     peaks, totals = (q.new_empty(segments, dtype=torch.float32) for _ in range(2))
 

@@ -1,6 +1,5 @@
 """Loads peers from the folder that `python -m benchmarks.peers.fetch` fills."""
 
-import logging
 import os
 import sys
 from functools import cache
@@ -8,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
+from unittest.mock import Mock
 
 import torch
 
@@ -60,7 +60,7 @@ def import_vllm_kernel(module: str) -> Any:
     modes.append("INT4_PER_TOKEN_HEAD")
     stand_ins: dict[str, dict[str, object]] = {
         "vllm.envs": {"VLLM_BATCH_INVARIANT": False},
-        "vllm.logger": {"init_logger": logging.getLogger},
+        "vllm.logger": {"init_logger": lambda name: Mock()},
         "vllm.platforms": {"current_platform": platform},
         "vllm.triton_utils": {"triton": triton, "tl": triton.language},
         "vllm.v1.kv_cache_interface": {

@@ -62,7 +62,8 @@ def _ogs_weights(layer: Layer) -> list[dict[str, Any]]:
             ),
         }
 
-    return [convert(projection) for projection in layer.projections]
+    intermediate = round_up(layer.experts.intermediate_size, 64)
+    return list(map(convert, layer.padded(layer.experts.hidden_size, intermediate)))
 
 
 def matmul_ogs(inputs: Inputs) -> Call:
@@ -113,11 +114,7 @@ def _marlin_weights(layer: Layer) -> list[Projection]:
             bias.reshape(count, rows),
         )
 
-    gate_up, down = layer.projections
-    return [
-        convert(gate_up.padded(2 * intermediate, hidden)),
-        convert(down.padded(hidden, intermediate)),
-    ]
+    return list(map(convert, layer.padded(hidden, intermediate)))
 
 
 def marlin(inputs: Inputs) -> Call:

@@ -56,6 +56,10 @@ class Layer:
             Projection(down[0].flatten(2), *down[1:]),
         )
 
+    def padded(self, hidden: int, intermediate: int) -> tuple[Projection, Projection]:
+        gate_up, down = self.projections
+        return gate_up.padded(2 * intermediate, hidden), down.padded(hidden, intermediate)
+
     def converted(self, convert: Callable[["Layer"], _Converted]) -> _Converted:
         if convert not in self._converted:
             self._converted[convert] = convert(self)
