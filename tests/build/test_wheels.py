@@ -99,6 +99,7 @@ def test_an_unchanged_rebuild_compiles_nothing(tree, wheel, tmp_path):
     result = archwheel("build", tree, *TWO_GPUS, "--out", tmp_path, **hostile)
     assert "no work to do" in result.stderr
     assert "ignoring NVCC_APPEND_FLAGS" in result.stderr
+    assert "probe keeps at least this many warps on an SM: 16 on 8.6" in result.stderr
     assert (tmp_path / wheel.name).read_bytes() == wheel.read_bytes()
 
 

@@ -11,6 +11,8 @@ from archwheel.formats.manifest import MANIFEST_PATH, Manifest
 
 ROOT = Path(__file__).resolve().parents[2]
 TOY = Path(__file__).with_name("toy")
+# One SM of each family, and the others on which the MoE has 8-bit tensor cores.
+FAMILIES, MXFP8_SMS = ("8.6", "9.0", "10.0", "12.1"), ("8.9", "12.0")
 AMBIENT = ("TORCH_CUDA_ARCH_LIST", "CUDACXX", "CUDA_HOME", "CUDA_PATH", "MAX_JOBS")
 
 

@@ -1,5 +1,6 @@
 """Cubins: the kernels of one translation unit, compiled for one architecture."""
 
+import math
 import re
 from collections.abc import Iterator, KeysView
 from functools import cached_property
@@ -18,7 +19,9 @@ _SHT_INFO, _SHT_COMPAT = 0x70000000, 0x70000086
 _RECORD = Struct("<BBH")
 _FORMAT_SIZED = 4
 _INFO_EXTERNS, _COMPAT_SPECIFIC = 0x0F, 0x09
+_INFO_MAX_THREADS, _INFO_EXACT_THREADS, _INFO_REGISTERS = 0x05, 0x10, 0x2F
 _SYMBOL_INDEX = Struct("<I")
+_BLOCK_SHAPE, _SYMBOL_AND_COUNT = Struct("<III"), Struct("<II")
 _RELOCATED_SYMBOL = {_SHT_REL: Struct("<12xI"), SHT_RELA: Struct("<12xI8x")}
 _RELEASE = re.compile(rb"release (\d{1,3})\.(\d{1,3})")
 # The header's flags were laid out anew in ELF ABI version 8.
@@ -100,6 +103,25 @@ class Cubin:
         )
         reserved = _RESERVED_SHARED_BYTES if self.sm >= _FIRST_SM_WITH_RESERVE else 0
         return max(size - reserved, 0)
+
+    def launch_needs(self, kernel: str) -> tuple[int, int] | None:
+        """The threads of its largest block, and each one's registers. None without bounds."""
+        for section in self._attached.get(self._code_sections[kernel], ()):
+            for key, value in self._records(section) if section.type == _SHT_INFO else ():
+                if key in (_INFO_MAX_THREADS, _INFO_EXACT_THREADS) and kernel in self._registers:
+                    shape = unpack(_BLOCK_SHAPE, value, 0, "a launch bound")
+                    return math.prod(shape), self._registers[kernel]
+        return None
+
+    @cached_property
+    def _registers(self) -> dict[str, int]:
+        symbols, section = self._elf.symbols, self._elf.section(".nv.info")
+        rows = (
+            unpack(_SYMBOL_AND_COUNT, value, 0, "a register count")
+            for key, value in (self._records(section) if section else ())
+            if key == _INFO_REGISTERS
+        )
+        return {symbols[index].name: count for index, count in rows if index < len(symbols)}
 
     @cached_property
     def _attached(self) -> dict[int, list[Section]]:

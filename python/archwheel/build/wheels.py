@@ -21,6 +21,7 @@ from archwheel.build.miscompiles import refuse_miscompiled
 from archwheel.build.plan import Plan, WheelPlan, with_local
 from archwheel.build.process import locked, make_folder, say, step
 from archwheel.build.requirements import built_stack, torch_requirement
+from archwheel.build.resident_warps import count_resident_warps, describe
 from archwheel.build.source_hash import source_hash
 from archwheel.build.toolchain import provide_toolchain
 from archwheel.build.triton_check import checking_triton
@@ -116,6 +117,8 @@ def build_wheels(plan: Plan, workspace: Workspace, *, local_versions: bool = Tru
             is_whole = wheel.local_version == plan.whole.local_version
             wheels.append(whole if is_whole else _cut(whole, wheel, version))
             _verify(wheels[-1], wheel.arch.targets)
+        for line in describe(count_resident_warps(compiler.library, manifest)):
+            say(f"  {line}")
         for note in own_notes(manifest):
             say(f"  note: {note}")
         return [pack.deliver(wheel, workspace.out) for wheel in wheels]

@@ -3,7 +3,7 @@
 
 namespace archwheel::probe::sm80 {
 
-__global__ void fill_kernel(const Params p) { *p.out = 80; }
+__global__ void __launch_bounds__(32) fill_kernel(const Params p) { *p.out = 80; }
 
 void run(const Params& p, Context& context) { launch<fill_kernel, 0>(context, {1, 1}, p); }
 
