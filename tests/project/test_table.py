@@ -1,6 +1,7 @@
 """Reading a [tool.archwheel] table."""
 
 import json
+import re
 import tomllib
 
 import jsonschema
@@ -12,11 +13,15 @@ from archwheel.build.request import Request
 from archwheel.build.requirements import torch_requirement
 from archwheel.cli import main
 from archwheel.errors import InputError
+from archwheel.formats.shipped_table import ShippedTable
 from archwheel.project.inspection import check_files, find_schema
+from archwheel.project.ops import Op, Variant
 from archwheel.project.reader import is_table_project, read_project
 from archwheel.project.schema import SCHEMA_PATH
+from archwheel.runtime.table_support import table_support
 from archwheel.triton_kernels.configs import TRITON_OPS
 from tests.build.toy_tree import ROOT
+from tests.ops.wheels import setup_with
 
 TABLE = """\
 [project]
@@ -196,6 +201,21 @@ def test_the_published_schema_takes_real_tables_and_refuses_a_misspelt_key():
         jsonschema.validate(
             tomllib.loads(TABLE.replace("max_", "max"))["tool"]["archwheel"], schema
         )
+
+
+def test_a_shipped_table_keeps_features_and_one_from_before_them_still_opens(tmp_path):
+    plain = Variant("sm80", (), Sm(8, 0))
+    op = Op("fused_a_gemm", (), (Variant("sm90", (), Sm(9, 0), features=("fp8",)), plain))
+    path, found = tmp_path / "table.json", setup_with("sm_86 sm_90", "sm_90")
+    path.write_text(ShippedTable("acme", "acme", "acme", None, {}, {op.name: op}).to_json())
+
+    def features(sm):
+        return list(map(str, table_support(ShippedTable.read(path), op.name, sm, found).features))
+
+    assert features(Sm(9, 0)) == ["fp8: variant sm90, sm_90"]
+    assert features(Sm(8, 6))[0].startswith("no fp8: no kernel for this GPU (SM 8.6) has it")
+    path.write_text(re.sub(r',\s*"features": \[[^]]*]', "", path.read_text()))
+    assert features(Sm(9, 0)) == []
 
 
 def test_our_own_table_lists_exactly_our_sources_and_triton_ops():
