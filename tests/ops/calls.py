@@ -36,7 +36,7 @@ def forget_choices(monkeypatch):
     monkeypatch.setattr(dispatcher, "_choices", {})
     monkeypatch.setattr(dispatcher, "_triton_failures", {})
     monkeypatch.setattr(dispatcher, "_barred", {})
-    monkeypatch.setattr("archwheel.ops.mxfp8._tried", set())
+    monkeypatch.setattr("archwheel.ops.mxfp8._proven", set())
     monkeypatch.setattr(dispatcher, "_warned", set())
     monkeypatch.delenv(dispatcher.STRICT_VARIABLE, raising=False)
 

@@ -13,7 +13,7 @@ from archwheel.runtime.support import Cause, Rejection
 
 _OP = "mxfp4_moe"
 
-_tried: set[tuple[str, torch.device]] = set()
+_proven: set[tuple[str, torch.device]] = set()
 _one_proof_at_a_time = threading.Lock()
 
 
@@ -32,7 +32,7 @@ def mxfp8_backend(
     variant = choice.variant
     if variant is None:
         return "reference"
-    if variant not in WITNESSES or (variant, device) in _tried or forced == f"cuda:{variant}":
+    if variant not in WITNESSES or (variant, device) in _proven or forced == f"cuda:{variant}":
         return f"cuda:{variant}"
     if dispatcher.is_capturing(device):
         return f"cuda:{WITNESSES[variant]}"
@@ -50,7 +50,7 @@ def _say_why_not(device: torch.device, obstacle: Rejection) -> None:
 
 def _prove(variant: str, device: torch.device) -> None:
     with _one_proof_at_a_time:
-        if (variant, device) in _tried:
+        if (variant, device) in _proven:
             return
         if fault := disproof(variant, device):
             reason = f"variant {variant} was rejected at its first use, since {fault}"
@@ -59,4 +59,5 @@ def _prove(variant: str, device: torch.device) -> None:
             dispatcher.bar_variant(_OP, device, variant, rejection)
             served = f"{_OP} on {device} is served by {WITNESSES[variant]}"
             dispatcher.warn_once(variant, device, lambda: f"{served}: {rejection.advice}")
-        _tried.add((variant, device))
+        else:
+            _proven.add((variant, device))
