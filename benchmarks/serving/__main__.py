@@ -53,7 +53,7 @@ def parse_arguments() -> argparse.Namespace:
         "--sweep-seconds",
         type=float,
         default=900,
-        help="the most that a server may spend on being warmed up for every size of step",
+        help="the most that a server may spend on being warmed up for steps of many sizes",
     )
     parser.add_argument("options", nargs="*", help="after --, options for every `vllm serve`")
     arguments = parser.parse_args()
@@ -74,6 +74,7 @@ def parse_arguments() -> argparse.Namespace:
 def main() -> int:
     arguments = parse_arguments()
     # These need vLLM's dependencies.
+    from benchmarks.serving import stock_routing
     from benchmarks.serving.run import Run, note
     from benchmarks.serving.server import Server
 
@@ -81,7 +82,7 @@ def main() -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     workload, on_gpu = TOY if arguments.tiny else FULL, torch.cuda.is_available()
-    sides: dict[str, list[str]] = {OURS: [], STOCK: []}
+    sides: dict[str, list[str]] = {OURS: [], STOCK: [stock_routing.OPTION]}
     sides |= {f"stock, {name}": [f"--moe-backend={name}"] for name in arguments.moe_backends}
     setting = {"card": torch.cuda.get_device_name() if on_gpu else "none"}
     setting |= {package: version(package) for package in ("vllm", "torch")}

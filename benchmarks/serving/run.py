@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
+from threading import Event
 from typing import TypeVar
 
 import numpy as np
 
-from benchmarks.serving import client, step_profile
+from benchmarks.serving import client, step_profile, stock_routing
 from benchmarks.serving.report import OURS, STOCK, Report
 from benchmarks.serving.server import Server
 from benchmarks.serving.workload import Batch, Workload
@@ -31,6 +32,7 @@ class Run:
 
     def __init__(self, servers: Sequence[Server], workload: Workload, report: Report) -> None:
         self._live, self._workload, self._report = list(servers), workload, report
+        self._ours_has_started = Event()
         self.failures: list[str] = []
 
     def start(self, patience: float, sweep_seconds: float) -> None:
@@ -58,12 +60,14 @@ class Run:
     def time_batch(self, batch: Batch, repeats: int) -> None:
         prompts, new_tokens = self._workload.prompts(batch), self._workload.new_tokens
 
-        def median_seconds(tokens: int) -> dict[str, float]:
+        def median_seconds(tokens: int, count: int) -> dict[str, float]:
             measure = partial(client.seconds_to_complete, prompts=prompts, new_tokens=tokens)
-            rounds = [self._timed(str(batch), measure) for _ in range(repeats)]
+            rounds = [self._timed(str(batch), measure) for _ in range(count)]
             return {side: statistics.median(each[side] for each in rounds) for side in rounds[-1]}
 
-        first, whole = median_seconds(1), median_seconds(1 + new_tokens)
+        prefills = self._workload.least_prefill_tokens // (batch.requests * batch.prompt_tokens)
+        first = median_seconds(1, max(repeats, prefills))
+        whole = median_seconds(1 + new_tokens, repeats)
         decode = {side: batch.requests * new_tokens / (whole[side] - first[side]) for side in whole}
         prefill = {side: batch.requests * batch.prompt_tokens / first[side] for side in first}
         self._report.row(f"Decode, {batch}, tokens/s", decode, better=1)
@@ -100,8 +104,7 @@ class Run:
 
     def _warm_up(self, server: Server, sweep_seconds: float) -> float:
         """Some kernels are compiled when their shape first comes, which must not be timed."""
-        seconds = server.wait_until_ready()
-        note(f"{server.name} is up after {seconds:.0f} s")
+        seconds = self._start_stock(server) if server.name == STOCK else self._wait_for(server)
         deadline = time.monotonic() + sweep_seconds
         for size in self._workload.step_sizes():
             if time.monotonic() < deadline:
@@ -110,6 +113,25 @@ class Run:
             client.seconds_to_complete(server, self._workload.prompts(batch), _WARM_UP_TOKENS)
         client.stream_latencies(server, self._workload.stream())
         note(f"{server.name} is warm, after compiling {server.compilations()} more kernels")
+        return seconds
+
+    def _wait_for(self, server: Server) -> float:
+        try:
+            seconds = server.wait_until_ready()
+        finally:
+            if server.name == OURS:
+                self._ours_has_started.set()
+        note(f"{server.name} is up after {seconds:.0f} s")
+        return seconds
+
+    def _start_stock(self, server: Server) -> float:
+        """Its start takes twice as long as ours, and the second half leaves most cores idle."""
+        with ThreadPoolExecutor(1) as pool:
+            start = pool.submit(self._wait_for, server)
+            self._ours_has_started.wait()
+            stock_routing.fill_cache(server, self._workload)
+            seconds = start.result()
+        stock_routing.load(server, self._workload)
         return seconds
 
     def _timed(self, what: str, measure: Callable[[Server], T]) -> dict[str, T]:

@@ -58,21 +58,22 @@ class Server:
             f"--profiler-config={json.dumps(profiler)}",
             *options,
         ]
-        environment = {
+        self.environment = {
             **os.environ,
             **OFFLINE,
             **{variable: str(folder / variable.lower()) for variable in _CACHES},
             # Keeps the chat front end from downloading its vocabulary.
             "TIKTOKEN_ENCODINGS_BASE": str(folder),
+            "VLLM_SERVER_DEV_MODE": "1",  # lets the warm-up call into the worker
             "ARCHWHEEL_VLLM": str(int(plugin)),
             "ARCHWHEEL_STRICT": "1",  # a fallback must not be timed under our name
         }
-        environment.pop("VLLM_PLUGINS", None)  # which could leave ours out
+        self.environment.pop("VLLM_PLUGINS", None)  # which could leave ours out
         self._stopped = False
         self._started = time.monotonic()
         with self.log.open("w") as log:
             self._process = subprocess.Popen(
-                command, env=environment, stdout=log, stderr=log, start_new_session=True
+                command, env=self.environment, stdout=log, stderr=log, start_new_session=True
             )
 
     def wait_until_ready(self) -> float:

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from benchmarks.gpt_oss_checkpoint import TINY, Dimensions
 
+_WARM_UP_SPACING = 512
+
 
 class Batch(NamedTuple):
     requests: int
@@ -37,14 +39,17 @@ class Workload:
     largest_step: int
     # What it takes for the servers to share one card. All else is vLLM's default.
     options: tuple[str, ...]
+    # A short prefill varies most, so it is repeated until this many tokens are timed.
+    least_prefill_tokens: int = 0
 
     def prompts(self, batch: Batch) -> list[list[int]]:
         draw = random.Random(str(batch))
         return [self._tokens(draw, batch.prompt_tokens) for _ in range(batch.requests)]
 
     def step_sizes(self) -> list[int]:
-        """Stock's routing is compiled anew for every 32 tokens, and apart for multiples of 16."""
-        return [size - less for size in range(32, self.largest_step + 1, 32) for less in (0, 1)]
+        """A sample, with and without the multiples of 16 that Triton compiles apart."""
+        ends = range(self.largest_step, 1, -_WARM_UP_SPACING)
+        return [end - less for end in ends for less in (0, 1)]
 
     def stream(self) -> list[Arrival]:
         """Poisson arrivals, with log-uniform lengths."""
@@ -74,6 +79,7 @@ FULL = Workload(
     stream_new_tokens=(16, 256),
     largest_step=8192,
     options=("--kv-cache-memory-bytes=4G", "--max-num-seqs=128"),
+    least_prefill_tokens=16384,
 )
 TOY = Workload(
     size=TINY,

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -32,6 +33,15 @@ def test_it_measures_the_sides_that_start_and_reports_the_one_that_does_not(tmp_
     assert rows["Prefill, 2 x 8, tokens/s"]["archwheel"] > 0
     assert rows["Time between tokens, 99th percentile, ms"]["stock"] > 0
     assert "A step's attention, µs" in rows
+
+
+def test_mxfp8_moves_the_logits_a_little(checkpoint):
+    options = {"compilation_config": {"custom_ops": ["none"]}, "kv_cache_memory_bytes": 32 << 20}
+    command = ["benchmarks.mxfp8_logits", checkpoint, "--prompts=1", "--tokens=300"]
+    output = subprocess.check_output(
+        [sys.executable, "-m", *command, f"--options={json.dumps(options)}"], cwd=ROOT, text=True
+    )
+    assert 0 < float(re.search(r"the logits move by (\S+)", output)[1]) < 0.2
 
 
 def test_the_distance_is_relative_to_stock():
