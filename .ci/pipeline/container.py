@@ -11,10 +11,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from archwheel.build.pack import deliver
-from archwheel.build.process import make_folder, say
+from archwheel.build.process import say
 from archwheel.build.toolkit import pinned_toolkit
 from archwheel.cache import cache_folder
 from archwheel.errors import ToolchainError
+from archwheel.folders import make_folder
 from archwheel.project.stacks import find_stack
 from pipeline.release import ROOT, wheel_names
 

@@ -23,6 +23,8 @@ MOVED = {
     "archwheel.ops.shortcut": "archwheel.ops.library",
     "archwheel.platform_tag": "archwheel.formats.platform_tag",
     "archwheel.stacks": "archwheel.project.stacks",
+    "archwheel.verify.installed": "archwheel.verify.sources.installed",
+    "archwheel.verify.report.document": "archwheel.verify.document",
 }
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from archwheel.arch.sm import Sm
 from archwheel.verify import verify_paths
-from archwheel.verify.report.document import json_schema
+from archwheel.verify.document import json_schema
 from tests.binary.oracle import kernels_by_cuobjdump, kernels_by_reader
 
 FACTS = tomllib.loads(Path(__file__).with_name("kernel_facts.toml").read_text())

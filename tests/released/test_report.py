@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jsonschema
 
-from archwheel.verify.report.document import json_schema
+from archwheel.verify.document import json_schema
 from tests.verify.conftest import their_wheel, theirs  # noqa: F401 (fixtures)
 from tests.verify.helpers import verify
 

@@ -233,6 +233,19 @@ def test_only_a_declared_fallback_passes(sound, pack_wheel):
     assert faults(pack_wheel(sound), "7.5") == {("op-missing", OP, KERNEL, "7.5")}
 
 
+@pytest.mark.parametrize("declared", ["absent", "fallback"])
+def test_a_declaration_holds_on_gpus_that_run_the_targets_code(sound, pack_wheel, declared):
+    def statuses(*cut):
+        op = BuiltOp((), cut=cut, **{declared: (Sm(8, 6),)})
+        manifest = replace(MANIFEST, targets=(Sm(8, 6),), ops={**MANIFEST.ops, "wide": op})
+        report = verify(pack_wheel(sound, manifest), "8.0", "8.6", "8.9", "9.0")
+        return table(report.ops)["archwheel::wide"]
+
+    hopper = BuiltVariant("sm90", Sm(9, 0), None, (), {})
+    assert statuses() == statuses(hopper) == f"missing {declared} {declared} missing"
+    assert statuses(replace(hopper, min_sm=Sm(8, 9))) == f"missing {declared} missing missing"
+
+
 def test_installed_copy_is_held_to_its_manifest(sound, tmp_path):
     library = tmp_path / LIBRARY_PATH
     library.parent.mkdir(parents=True)

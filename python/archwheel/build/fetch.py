@@ -9,9 +9,10 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from archwheel.build.process import locked, make_folder, run_tool, say, step
+from archwheel.build.process import locked, run_tool, say, step
 from archwheel.cache import cache_folder
 from archwheel.errors import ToolchainError
+from archwheel.folders import make_folder
 
 _CONDA_CLIENTS = ("micromamba", "mamba", "conda")
 # pip does not widen a platform tag to the older ones.

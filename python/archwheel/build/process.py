@@ -5,14 +5,14 @@ import os
 import shlex
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from archwheel.errors import InputError, ToolchainError
+from archwheel.errors import ToolchainError
+from archwheel.folders import make_folder as make_folder
 
 _HEARTBEAT_SECONDS = 30
 _QUOTED_LINES = 40
@@ -71,17 +71,6 @@ def run_tool(
 def tied_to_this_process(*command: str | Path) -> list[str | Path]:
     """The command, made to end if this process is killed, so that no orphan holds the folder."""
     return [sys.executable, "-I", "-S", "-c", _TIE, *command]
-
-
-def make_folder(folder: Path, setting: str) -> None:
-    """`setting` is how the user chooses another."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {folder} ({error.strerror}); choose another folder with {setting}"
-        ) from error
 
 
 @contextmanager

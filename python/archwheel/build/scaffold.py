@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from archwheel.build.kit import kit_folder
-from archwheel.build.process import make_folder
 from archwheel.errors import InputError
+from archwheel.folders import make_folder
 
 _EXAMPLE = "acme_ops"
 _PARTS = ("pyproject.toml", "README.md", ".gitignore", ".github", "csrc", "src", "tests")

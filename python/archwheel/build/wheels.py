@@ -19,7 +19,7 @@ from archwheel.build.generate import cmake_folder
 from archwheel.build.jobs import choose_jobs
 from archwheel.build.miscompiles import refuse_miscompiled
 from archwheel.build.plan import Plan, WheelPlan, with_local
-from archwheel.build.process import locked, make_folder, say, step
+from archwheel.build.process import locked, say, step
 from archwheel.build.requirements import built_stack, torch_requirement
 from archwheel.build.resident_warps import count_resident_warps, describe
 from archwheel.build.source_hash import source_hash
@@ -27,6 +27,7 @@ from archwheel.build.toolchain import provide_toolchain
 from archwheel.build.triton_check import checking_triton
 from archwheel.cache import cache_folder
 from archwheel.errors import GapError, InputError
+from archwheel.folders import make_folder
 from archwheel.formats.manifest import Manifest
 from archwheel.project.inspection import check_files
 from archwheel.project.model import Project

@@ -21,7 +21,7 @@ from archwheel.cli.streams import write_result
 from archwheel.errors import GapError, InputError, ToolchainError
 from archwheel.runtime.installers import INSTALLER_NAMES
 from archwheel.verify import FAIL_LEVELS, Report, Verdict, render_text, verify_paths
-from archwheel.verify.report.document import json_schema
+from archwheel.verify.document import json_schema
 from archwheel.verify.report.markdown import render_markdown
 from archwheel.verify.sources.selection import CPUS, Selection, cpu_named
 

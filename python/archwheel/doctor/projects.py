@@ -20,8 +20,8 @@ from archwheel.runtime.fixes import installer_command
 from archwheel.runtime.support import Cause, Support
 from archwheel.verify import Problem as Finding
 from archwheel.verify import Report, Verdict
-from archwheel.verify.installed import installed_files, with_dependencies
 from archwheel.verify.results import DistributionRow
+from archwheel.verify.sources.installed import installed_files, with_dependencies
 
 _MOST_CAUSES = 5
 

@@ -14,6 +14,7 @@ from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 
 from archwheel.errors import InputError, ToolchainError
+from archwheel.folders import make_folder
 from archwheel.formats.manifest import DIST_INFO_FILE, Manifest, manifest_path
 from archwheel.slicing import archive
 from archwheel.slicing.archive import Packed
@@ -102,13 +103,7 @@ class Repacker:
 @contextmanager
 def repacking(original: Original, out: Path) -> Iterator[Repacker]:
     """The wheels that were written appear in `out` together, and only if nothing failed."""
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=out).close()
-    except OSError as error:
-        raise InputError(
-            f"cannot write to {out} ({error.strerror}); choose another folder with --out"
-        ) from error
+    make_folder(out, "--out")
     with tempfile.TemporaryFile(dir=out) as spool:
         repacker = Repacker(original, out, spool)
         try:

@@ -13,10 +13,10 @@ from packaging.requirements import InvalidRequirement, Requirement
 
 from archwheel.binary import elf, pe, wheel
 from archwheel.errors import InputError
-from archwheel.verify.installed import Installed, installed_files, with_dependencies
 from archwheel.verify.names import printable
 from archwheel.verify.sources import archive, conda, container, disk
 from archwheel.verify.sources.contents import Input, is_device_image
+from archwheel.verify.sources.installed import Installed, installed_files, with_dependencies
 from archwheel.verify.sources.member import Member, reading
 from archwheel.verify.sources.selection import Selection
 from archwheel.verify.sources.wheels import wheel_input

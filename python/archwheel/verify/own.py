@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from archwheel.arch.image import choose_image
+from archwheel.arch.image import Image, choose_image
 from archwheel.arch.sm import Sm, sm_table
 from archwheel.formats.manifest import BuiltOp, BuiltVariant, Manifest
 from archwheel.verify.judge import kernel_verdicts, status_problem
@@ -25,7 +25,10 @@ def judge_own(
     rows: list[OpRow] = []
     problems: list[Problem] = []
     for name, op in manifest.ops.items():
-        failing = {sm: _failing(op, sm, library, targets) for sm in targets}
+        failing = {
+            sm: _declared(op, sm, manifest.targets) or _failing(op, sm, library, targets)
+            for sm in targets
+        }
         verdicts = {sm: worst(each or [Judgement(Status.NATIVE)]) for sm, each in failing.items()}
         kernels = {kernel for variant in op.variants for kernel in variant.kernels}
         rows.append(
@@ -67,14 +70,26 @@ def own_notes(manifest: Manifest) -> Iterator[str]:
             )
 
 
+def _declared(op: BuiltOp, sm: Sm, built_for: Sequence[Sm]) -> list[Judgement]:
+    """What was declared for a target holds on the GPUs that run its cubins, as 8.9 does 8.6's."""
+    if op.variants_for(sm):
+        return []
+    nearest = choose_image(map(Image, built_for), sm)
+    # A variant that slicing took away shows that this GPU was meant to have the op.
+    was_cut = any(each.min_sm <= sm <= (each.max_sm or sm) for each in op.cut)
+    target = nearest.sm if nearest and not was_cut else sm
+    there = "this GPU" if target == sm else f"{target}, whose code this GPU runs"
+    if target in op.fallback:
+        return [Judgement(Status.FALLBACK, f"it has no kernel for {there}, and falls back there")]
+    if target in op.absent:
+        reason = f"its table says that it does not exist on {there}, and a call says so too"
+        return [Judgement(Status.ABSENT, reason)]
+    return []
+
+
 def _failing(op: BuiltOp, sm: Sm, library: Library, targets: Sequence[Sm]) -> list[Judgement]:
     """Whatever is less than native in the variants that dispatch may choose."""
     variants = op.variants_for(sm)
-    if not variants and sm in op.fallback:
-        return [Judgement(Status.FALLBACK, "it has no kernel for this GPU, and falls back there")]
-    if not variants and sm in op.absent:
-        reason = "its table says that it does not exist on this GPU, and a call says so too"
-        return [Judgement(Status.ABSENT, reason)]
     if not variants:
         images = sorted({image for variant in op.variants for image in variant.images})
         usable = not images or choose_image(images, sm)

@@ -8,6 +8,7 @@ from archwheel.arch.image import Image
 from archwheel.arch.sm import Sm
 from archwheel.binary.host import Version
 from archwheel.formats.manifest import Manifest
+from archwheel.verify.document import render_json
 from archwheel.verify.status import Judgement, Status
 from archwheel.verify.verdict import Verdict, worst_verdict
 
@@ -157,6 +158,4 @@ class Report:
         return None if self.target_source == "none" else True
 
     def to_json(self, kernels: bool = False) -> str:
-        from archwheel.verify.report.document import render_json
-
         return render_json(self, kernels=kernels)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from archwheel.arch.sm import Sm
 from archwheel.errors import InputError
-from archwheel.verify.report.document import FORMAT_VERSION
+from archwheel.verify.document import FORMAT_VERSION
 from archwheel.verify.results import Problem, Report
 from archwheel.verify.status import Status
 from archwheel.verify.verdict import Verdict

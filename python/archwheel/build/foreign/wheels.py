@@ -22,10 +22,11 @@ from archwheel.build.foreign.programs import write_programs
 from archwheel.build.foreign.scripts import BuildScripts, read_scripts
 from archwheel.build.foreign.workspace import Workspace
 from archwheel.build.pack import deliver
-from archwheel.build.process import make_folder, say, step
+from archwheel.build.process import say, step
 from archwheel.build.request import Request
 from archwheel.build.toolchain import pinned_tools
 from archwheel.errors import GapError
+from archwheel.folders import make_folder
 from archwheel.slicing import slice_wheel
 from archwheel.slicing.original import open_wheel
 from archwheel.verify import require_verified

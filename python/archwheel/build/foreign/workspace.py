@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archwheel.build.foreign.source import Source, copy_source
-from archwheel.build.process import locked, make_folder
+from archwheel.build.process import locked
 from archwheel.cache import cache_folder
 from archwheel.errors import InputError
+from archwheel.folders import make_folder
 
 _UNQUOTED = re.compile(r"[^\w./+@-]")
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from archwheel.verify.installed import Installed
 from archwheel.verify.sources.contents import (
     Input,
     add_manifest,
@@ -23,6 +22,7 @@ from archwheel.verify.sources.environment import (
     this_environment,
     this_library_path,
 )
+from archwheel.verify.sources.installed import Installed
 from archwheel.verify.sources.member import Member
 from archwheel.verify.sources.tree import DiskTree
 
