@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from archwheel.arch.sm import Sm
+from archwheel.verify import render_text
 from tests.binary.samples import run
 from tests.verify.helpers import verify
 from tests.verify.packages import CPU, docker_files, package_files, tar_of, wheel_of
@@ -140,6 +141,12 @@ def required_back_end(kit):
     }
 
 
+def required_beside_the_package(kit):
+    files = optional_back_end(kit)
+    files["extra.abi3.so"] = files.pop("toy/extra.abi3.so")
+    return files | {"toy/__init__.py": "import extra"}
+
+
 def no_search_path(kit):
     return loaded_by_hand(kit) | {"toy/__init__.py": "from . import core"}
 
@@ -184,6 +191,7 @@ def no_torch(kit):
         (builds_for_several_pythons, "runs", None, ""),
         (optional_back_end, "gap", "library-not-found", "libabsent.so.4"),
         (required_back_end, "broken", "library-not-found", "libabsent.so.4"),
+        (required_beside_the_package, "broken", "library-not-found", "libabsent.so.4"),
         (no_search_path, "broken", "library-not-found", "libhelper.so.1"),
         (left_out, "broken", "undefined-symbol", "launch_gemm(float*, int)"),
         (newer_glibc, "broken", "symbol-version", "GLIBC_2.99"),
@@ -200,6 +208,54 @@ def test_verdict_agrees_with_a_real_import(kit, make, verdict, code, words):
     assert (found, list(causes)) == (verdict, [code] if code else [])
     assert words in causes.get(code, "")
     assert (kit.python("import toy").returncode != 0) == (verdict == "broken")
+
+
+def test_answer_tells_a_lost_back_end_from_the_loss_of_all_gpu_code(kit):
+    kit.install("toy", files := optional_back_end(kit))
+    assert render_text(verify(kit.prefix, "9.0")).startswith("toy 1.0 runs on an H100, except")
+    provider = kit.extension("helper", kit.library("libcublas.so.13"), name="x")
+    provider = provider.replace(b"PyInit_x", b"provider")
+    (kit.site / "toy/extra.abi3.so").write_bytes(provider)
+    (kit.site / "toy/core.abi3.so").write_bytes(
+        files["toy/core.abi3.so"].replace(b".nv_fatbin", b".not_there")
+    )
+    report = verify(kit.prefix, "9.0")
+    assert list(report.verdicts.values()) == ["gap"]
+    assert render_text(report).startswith("toy 1.0 cannot use an H100 as it is installed")
+
+
+def test_only_the_fault_that_stops_the_package_is_broken(kit):
+    files = optional_back_end(kit) | {"toy/_C.abi3.so": left_out(kit)["toy/core.abi3.so"]}
+    del files["toy/core.abi3.so"]
+    kit.install("toy", files)
+    problems = verify(kit.prefix, "9.0", ops=False).problems
+    found = {each.code: each.verdict for each in problems}
+    assert found == {"undefined-symbol": "broken", "library-not-found": "gap"}
+
+
+@pytest.mark.parametrize(
+    ("version", "symbol", "fix"),
+    [(None, None, "install"), ("1", "older", "install"), ("2", "older", "reinstall")],
+)
+def test_a_torch_that_does_not_load_is_said_once_with_the_package_it_lacks(
+    kit, version, symbol, fix
+):
+    nccl, c10 = kit.library("libnccl.so.2", "ncclNew"), kit.library("libc10.so")
+    search = "-Wl,-rpath,$ORIGIN/lib:$ORIGIN/../nvidia/nccl/lib"
+    main = kit.extension("ncclNew", nccl, c10, search, name="_C")
+    files = {"torch/__init__.py": "from . import _C", "torch/_C.abi3.so": main}
+    kit.install("torch", files | {"torch/lib/libc10.so": c10}, requires=["nvidia-nccl-cu13==2"])
+    kit.install("toy", package(kit.extension(), "import torch"), requires=["torch"])
+    if version:
+        files = {"nvidia/nccl/lib/libnccl.so.2": kit.library("libnccl.so.2", symbol)}
+        kit.install("nvidia_nccl_cu13", files, version=version)
+    assert "nccl" in kit.python("import toy").stderr
+    report = verify(kit.prefix, "9.0", ops=False)
+    (problem,) = report.problems
+    assert problem.message.startswith("torch 1.0 cannot load")
+    assert problem.message.endswith(f"; {fix} 'nvidia-nccl-cu13==2', as torch asks")
+    assert "toy 1.0 does not run on an H100: torch does not load." in render_text(report)
+    assert outcome(kit.site / "toy")[0] == "broken"
 
 
 def test_one_file_that_loads_only_as_part_of_another(kit, tmp_path):

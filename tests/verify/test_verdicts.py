@@ -17,7 +17,7 @@ from tests.verify.helpers import install, verdicts, verify, wheel_of
     [
         ("mixed.so", "9.0", "runs", "runs on an H100."),
         ("portable.so", "12.0", "runs", "runs on an RTX 5090."),
-        ("mixed.so", "8.6", "doubt", "should run on an RTX 3090, but only some kernels can run"),
+        ("mixed.so", "8.6", "doubt", "should run on an RTX 3090, but only some of its kernels can"),
         ("ops.so", "9.0", "gap", "runs on an H100, except for 2 ops."),
         ("ops.so", "7.5", "broken", "does not run on a T4: its main code has nothing"),
         ("hopper.so", "10.0", "broken", "does not run on a B200: its main code has nothing"),

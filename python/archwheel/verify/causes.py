@@ -85,6 +85,7 @@ def _load_problems(loading: LoadReport, owner: Distribution) -> Iterator[Problem
                 library=next(iter(fault.libraries), None),
                 verdict=Verdict.BROKEN if fault.fatal else Verdict.GAP,
                 covers=tuple(path for path in fault.libraries if path in loading.unloadable),
+                gist=fault.gist,
             )
 
 

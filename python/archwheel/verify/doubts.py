@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from archwheel.arch.sm import Sm
 from archwheel.verify.library import Library
-from archwheel.verify.names import short_name
+from archwheel.verify.names import inside_site, short_name
 from archwheel.verify.results import Problem
 from archwheel.verify.sources.distribution import Distribution
 from archwheel.verify.verdict import Verdict
@@ -15,7 +15,7 @@ _MOST_NAMED = 3
 
 def unseen_kernels(owner: Distribution, libraries: Sequence[Library]) -> Iterator[Problem]:
     paths = [library.path for library in libraries if library.makes_kernels]
-    makers = paths[:_MOST_NAMED]
+    makers = [*map(inside_site, paths[:_MOST_NAMED])]
     if any(library.has_device_code for library in libraries):
         makers += filter(owner.requirement, _KERNEL_COMPILERS)
     if makers:
@@ -39,10 +39,12 @@ def suspect_kernels(libraries: Sequence[Library], targets: Sequence[Sm]) -> Iter
             if suspects:
                 example = min(suspects)
                 others = f" and {len(suspects) - 1:,} more" if len(suspects) > 1 else ""
+                is_built = any(image.sm == sm for image in library.image_bytes)
                 yield Problem(
                     "guarded-code",
-                    f"part of {short_name(example)}{others} in {library.path} may be compiled out "
-                    f"on {sm}: {suspects[example]}; build for {sm} to be sure",
+                    f"part of {short_name(example)}{others} in {inside_site(library.path)} may be "
+                    f"compiled out on {sm}: {suspects[example]}; "
+                    f"{'test it on' if is_built else 'build for'} {sm} to be sure",
                     kernel=example,
                     sm=sm,
                     library=library.path,

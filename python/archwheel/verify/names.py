@@ -10,6 +10,7 @@ _LONGEST_DEMANGLED = 16_384
 _STATIC_PREFIX = re.compile(r"^__nv_static_\d+__\w+?_(?=_Z)")
 _ANONYMOUS = "(anonymous namespace)::"
 _WRAPPERS = re.compile(r"cutlass\w*::(?:device_kernel|Kernel2?)<")
+_SITE_FOLDER = re.compile(r"^.*\b(?:site|dist)-packages/")
 _MANGLED = re.compile(r"\b_Z\w+")
 
 _demangler = Demangler()
@@ -47,3 +48,8 @@ def short_name(name: str) -> str:
     stop = re.compile(r"[<(>]|$").search(full, start)
     assert stop is not None
     return full[: stop.start()] + ("<...>" if stop[0] == "<" else "") + (">" if wrapper else "")
+
+
+def inside_site(path: str) -> str:
+    """As a wheel would name it."""
+    return _SITE_FOLDER.sub("", path)

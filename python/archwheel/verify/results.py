@@ -32,6 +32,8 @@ class Problem:
     verdict: Verdict = Verdict.GAP
     # The libraries that this one cause stops whole. Their ops get no problems of their own.
     covers: tuple[str, ...] = ()
+    # The cause in a few words, where the code alone does not tell it.
+    gist: str = ""
 
     @property
     def libraries(self) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import platform
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
-from functools import cache
+from functools import cache, cached_property
 from itertools import compress
 from typing import NamedTuple
 
@@ -12,7 +12,7 @@ from packaging.utils import canonicalize_name
 
 from archwheel.verify.loading import families
 from archwheel.verify.loading.linkage import Linkage, hashes
-from archwheel.verify.loading.linker import Closure, Linker, Loaded
+from archwheel.verify.loading.linker import Closure, Linker, Loaded, is_under_torch
 from archwheel.verify.sources.distribution import Distribution
 from archwheel.verify.sources.environment import Environment
 from archwheel.verify.sources.tree import DiskTree
@@ -62,6 +62,21 @@ class Diagnosis:
         return self._linker.in_system("libc.so.6", cpu) is not None
 
     def cause(self, closure: Closure, owner: Distribution) -> Cause | None:
+        uses_torch = owner.key == "torch" or is_under_torch(closure.libraries[0], owner)
+        return (uses_torch and self.torch_cause) or self._own_cause(closure, owner)
+
+    @cached_property
+    def torch_cause(self) -> Cause | None:
+        """Why `import torch` fails, if it does."""
+        torch, folder = self._environment.distribution("torch"), self._environment.torch_folder
+        if torch is None or folder is None:
+            return None
+        modules = self._environment.tree.glob(folder.removesuffix("/lib"), "_C.*.so")
+        roots = filter(None, map(self._linker.at, modules))
+        causes = [self._own_cause(self._linker.closure(each, torch), torch) for each in roots]
+        return causes[0] if causes and all(causes) else None
+
+    def _own_cause(self, closure: Closure, owner: Distribution) -> Cause | None:
         root = closure.libraries[0]
         return (
             self._other_machine(root)

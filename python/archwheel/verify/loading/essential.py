@@ -36,13 +36,25 @@ def is_essential(
     names = {families.without_python(each.removeprefix(f"{owner.site}/")) for each in failing}
     if any(map(_MAIN_EXTENSION.fullmatch, names)):
         return True
-    packages = {name.partition("/")[0] for name in names}
+    packages = {name.partition("/")[0] for name in names} | _namesakes(owner, tree)
     return bool(modules) and not names.isdisjoint(_always_imported(packages, owner.site, tree))
+
+
+def _namesakes(owner: Distribution, tree: Tree) -> set[str]:
+    """Such as flash_attn, which imports an extension that lies beside it."""
+    name = owner.key.replace("-", "_")
+    return {
+        each
+        for each in tree.names(owner.site)
+        if f"{name}_".startswith(f"{each.lower()}_")
+        and f"{owner.site}/{each}/__init__.py" in owner.locations
+    }
 
 
 def _always_imported(packages: set[str], site: str, tree: Tree) -> Iterator[str]:
     """What importing them imports of themselves, outside any `try`, `if` or function."""
-    pending, seen = sorted(packages), set(packages)
+    pending = sorted(packages)
+    seen: set[str] = set()
     while pending:
         module = pending.pop()
         source, package = tree.text(f"{site}/{module}/__init__.py"), module

@@ -54,6 +54,11 @@ class Closure:
     absent: dict[str, Loaded] = field(default_factory=dict)
 
 
+def is_under_torch(library: Loaded, owner: Distribution) -> bool:
+    """Whether torch is imported before it is loaded."""
+    return families.links_torch(library.linkage) or owner.requirement("torch") is not None
+
+
 class Linker:
     def __init__(self, environment: Environment, known: dict[Source, Linkage | None]) -> None:
         """`known` has the libraries that were read already. Others are read on first use."""
@@ -137,9 +142,7 @@ class Linker:
         cpu, runpath = root.linkage.cpu, needer.linkage.runpath
         if "/" in name:
             return next(filter(None, map(self.at, self._expanded(needer, [name]))), None)
-        under_torch = owner is not None and (
-            families.links_torch(root.linkage) or owner.requirement("torch") is not None
-        )
+        under_torch = owner is not None and is_under_torch(root, owner)
         first = [self.interpreter, *(self.torch if under_torch else ())] if owner else []
         for closure in filter(None, first):
             if name in closure.by_name:

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from archwheel.verify.alternatives import build_key
 from archwheel.verify.loading import families
@@ -12,7 +12,14 @@ from archwheel.verify.loading.causes import Cause, Diagnosis, Kind
 from archwheel.verify.loading.essential import is_essential
 from archwheel.verify.loading.linker import Linker, Loaded
 from archwheel.verify.loading.promises import broken_promises
-from archwheel.verify.loading.wording import CODES, describe
+from archwheel.verify.loading.wording import (
+    CODES,
+    GISTS,
+    NO_GPU_CODE,
+    describe,
+    describe_for_torch,
+    numbers_in,
+)
 from archwheel.verify.sources.distribution import Distribution
 
 _ABSENT = Kind.NO_LIBRARY, Kind.NO_TOOLKIT
@@ -28,6 +35,8 @@ class LoadFault:
     distribution: Distribution
     # False if the package works without these libraries.
     fatal: bool
+    # The cause in a few words, unless it stops only a part of the GPU code.
+    gist: str = ""
 
 
 class Package:
@@ -35,6 +44,7 @@ class Package:
         self, owner: Distribution, libraries: Sequence[Loaded], linker: Linker, diagnosis: Diagnosis
     ) -> None:
         self._owner, self._environment = owner, linker.environment
+        self._diagnosis = diagnosis
         self._builds = Counter(map(_build_of, libraries))
         closures = {each: linker.closure(each, owner) for each in libraries}
         self.unused = {
@@ -73,11 +83,20 @@ class Package:
             each.linkage for root in self.unloadable for each in self._closures[root].libraries[1:]
         }
         outer = [each for each in self.unloadable if each.linkage not in inner] or self.unloadable
-        for cause, libraries in _grouped((each, self.unloadable[each]) for each in outer):
-            inside = {each.linkage for root in libraries for each in self._closures[root].libraries}
-            yield self._fault(
-                cause, libraries, [each for each in self.unloadable if each.linkage in inside]
-            )
+        groups = []
+        for cause, named in _grouped((each, self.unloadable[each]) for each in outer):
+            inside = {each.linkage for root in named for each in self._closures[root].libraries}
+            groups.append((cause, named, [at for at in self.unloadable if at.linkage in inside]))
+        stopped = [self._surely_stopped(cause, failing) for cause, _, failing in groups]
+        fatal = list(map(self._is_essential, stopped))
+        # Several causes may do together what none does alone.
+        if not any(fatal) and self._is_essential([each for some in stopped for each in some]):
+            fatal = list(map(bool, stopped))
+        with_kernels = {each for each in self._closures if each.linkage.has_device_code}
+        has_none_left = bool(with_kernels) and with_kernels <= self.unloadable.keys()
+        for group, is_fatal in zip(groups, fatal, strict=True):
+            fault = self._fault(*group, is_fatal)
+            yield fault if is_fatal else replace(fault, gist=NO_GPU_CODE if has_none_left else "")
 
     def name_faults(self) -> Iterator[LoadFault]:
         said = {CODES[cause.kind] for cause in self.unloadable.values()}
@@ -87,7 +106,9 @@ class Package:
             for cause in broken_promises(each, self._owner, self._builds[_build_of(each)] == 1)
             if CODES[cause.kind] not in said
         ]
-        return (self._fault(cause, libraries, libraries) for cause, libraries in _grouped(causes))
+        for cause, named in _grouped(causes):
+            is_fatal = self._is_essential(self._surely_stopped(cause, named))
+            yield self._fault(cause, named, named, is_fatal)
 
     def _outside(self, libraries: Sequence[Loaded], linker: Linker) -> list[Loaded]:
         """Its other libraries, where the input is only a part of it."""
@@ -103,25 +124,29 @@ class Package:
         is_one_of_several = named is not None and self._builds[_build_of(library)] > 1
         return is_one_of_several and torch is not None and not torch.version.startswith(named or "")
 
-    def _fault(self, cause: Cause, named: Sequence[Loaded], failing: Sequence[Loaded]) -> LoadFault:
-        message = describe(
-            cause, [each.member.path for each in named], self._owner, self._environment
-        )
+    def _fault(
+        self, cause: Cause, named: Sequence[Loaded], failing: Sequence[Loaded], is_fatal: bool
+    ) -> LoadFault:
+        owner, environment = self._owner, self._environment
+        if cause == self._diagnosis.torch_cause:
+            message, gist = describe_for_torch(cause, owner, environment)
+        else:
+            message = describe(cause, [each.member.path for each in named], owner, environment)
+            gist = GISTS[cause.kind]
         paths = tuple(dict.fromkeys(each.member.path for each in [*named, *failing]))
-        return LoadFault(
-            CODES[cause.kind], message, paths, self._owner, self._is_fatal(cause, failing)
-        )
+        return LoadFault(CODES[cause.kind], message, paths, owner, is_fatal, gist)
 
-    def _is_fatal(self, cause: Cause, failing: Sequence[Loaded]) -> bool:
+    def _surely_stopped(self, cause: Cause, failing: Sequence[Loaded]) -> Sequence[Loaded]:
         if cause.kind is Kind.NAMED_GLIBC:
-            return False  # It loads wherever glibc is new enough.
-        if cause.kind is Kind.NO_TOOLKIT and self._finds_its_own_toolkit(failing):
-            return False
-        if len(self.unloadable) == len(self._closures):
-            return True
-        locations = {each.member.location for each in failing}
-        return is_essential(
-            locations, list(self._closures.values()), self._owner, self._environment.tree
+            return ()  # It loads wherever glibc is new enough.
+        is_own = cause.kind is Kind.NO_TOOLKIT and cause != self._diagnosis.torch_cause
+        return () if is_own and self._finds_its_own_toolkit(failing) else failing
+
+    def _is_essential(self, libraries: Sequence[Loaded]) -> bool:
+        locations = {each.member.location for each in libraries}
+        closures = list(self._closures.values())
+        return bool(locations) and is_essential(
+            locations, closures, self._owner, self._environment.tree
         )
 
     def _finds_its_own_toolkit(self, failing: Sequence[Loaded]) -> bool:
@@ -161,8 +186,8 @@ def _grouped(causes: Iterable[tuple[Loaded, Cause]]) -> Iterator[tuple[Cause, li
     for (kind, _), group in groups.items():
         first, *_ = each = list(group.values())
         wanted = tuple(dict.fromkeys(name for cause in each for name in cause.wanted))
-        if kind is Kind.NAMED_GLIBC:
-            first = max(each, key=lambda cause: [*map(int, cause.wanted[0].split("."))])
+        if kind in (Kind.NAMED_GLIBC, Kind.OTHER_CUDA):
+            first = max(each, key=lambda cause: numbers_in(cause.wanted[0]))
         elif kind in (*_ABSENT, Kind.OLD_LIBRARY):
             first = first._replace(wanted=wanted)
         yield first, list(group)

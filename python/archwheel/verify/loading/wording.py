@@ -4,37 +4,39 @@ import posixpath
 import re
 from collections.abc import Sequence
 
+from packaging.utils import canonicalize_name
+
 from archwheel.verify.loading.causes import Cause, Kind
 from archwheel.verify.loading.families import torch_named
-from archwheel.verify.names import demangle
+from archwheel.verify.loading.suppliers import suppliers
+from archwheel.verify.names import demangle, inside_site
 from archwheel.verify.sources.distribution import Distribution
 from archwheel.verify.sources.environment import Environment
 
-CODES = {
-    kind: code
-    for code, kinds in {
-        "library-not-found": (
-            Kind.NO_TORCH,
-            Kind.TORCH_WITHOUT_CUDA,
-            Kind.OTHER_CUDA,
-            Kind.NO_TOOLKIT,
-            Kind.NO_LIBRARY,
-        ),
-        "symbol-version": (Kind.OLD_LIBRARY,),
-        "undefined-symbol": (
-            Kind.OTHER_ABI,
-            Kind.OTHER_TORCH,
-            Kind.PYTHON_SYMBOL,
-            Kind.OTHER_RELEASE,
-            Kind.LEFT_OUT,
-        ),
-        "platform-tag": (Kind.OTHER_CPU, Kind.NAMED_CPU, Kind.NAMED_GLIBC),
-        "python-tag": (Kind.OTHER_PYTHON, Kind.NAMED_PYTHON),
-        "abi-tag": (Kind.NAMED_ABI,),
-        "cuda-tag": (Kind.NAMED_CUDA,),
-    }.items()
-    for kind in kinds
+# Each kind's problem code, and what the report's first lines say of it.
+_KINDS = {
+    Kind.OTHER_CPU: ("platform-tag", "it is built for another CPU"),
+    Kind.OTHER_PYTHON: ("python-tag", "it is built for another Python"),
+    Kind.NO_TORCH: ("library-not-found", "it does not load without torch"),
+    Kind.TORCH_WITHOUT_CUDA: ("library-not-found", "it does not load with a torch for CPUs"),
+    Kind.OTHER_CUDA: ("library-not-found", "it is built for another CUDA, and does not load"),
+    Kind.NO_TOOLKIT: ("library-not-found", "it does not load, for lack of NVIDIA's libraries"),
+    Kind.NO_LIBRARY: ("library-not-found", "it does not load, for lack of a library"),
+    Kind.OLD_LIBRARY: ("symbol-version", "it does not load, since a library is too old"),
+    Kind.OTHER_ABI: ("undefined-symbol", "it is built for another C++ ABI, and does not load"),
+    Kind.OTHER_TORCH: ("undefined-symbol", "it is built for another torch, and does not load"),
+    Kind.PYTHON_SYMBOL: ("undefined-symbol", "it is built for another Python, and does not load"),
+    Kind.OTHER_RELEASE: ("undefined-symbol", "it does not load, since a library is too old"),
+    Kind.LEFT_OUT: ("undefined-symbol", "it does not load, since code was left out of it"),
+    Kind.NAMED_CPU: ("platform-tag", "its name promises another CPU"),
+    Kind.NAMED_GLIBC: ("platform-tag", "its name promises systems that it does not load on"),
+    Kind.NAMED_PYTHON: ("python-tag", "its name promises Pythons that it does not load in"),
+    Kind.NAMED_ABI: ("abi-tag", "its name promises another C++ ABI"),
+    Kind.NAMED_CUDA: ("cuda-tag", "its name promises another CUDA"),
 }
+CODES = {kind: code for kind, (code, _) in _KINDS.items()}
+GISTS = {kind: gist for kind, (_, gist) in _KINDS.items()}
+NO_GPU_CODE = "none of its GPU code loads"
 
 _LONGEST_SYMBOL = 120
 _LINE_OF_LIBRARY = re.compile(
@@ -47,6 +49,20 @@ def some(names: Sequence[str], most: int = 3) -> str:
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
 
 
+def numbers_in(version: str) -> list[int]:
+    return [*map(int, re.findall(r"\d{1,6}", version))]
+
+
+def describe_for_torch(
+    cause: Cause, owner: Distribution, environment: Environment
+) -> tuple[str, str]:
+    """The message, which is the same for every package that torch stops, and the gist."""
+    torch = environment.distribution("torch") or owner
+    why, fix = _why_and_fix(cause, f"{cause.needer} needs", torch, environment)
+    gist = GISTS[cause.kind] if owner == torch else "torch does not load"
+    return f"{torch} cannot load, nor can what uses it: {why}; {fix}", gist
+
+
 def describe(
     cause: Cause, paths: Sequence[str], owner: Distribution, environment: Environment
 ) -> str:
@@ -55,9 +71,10 @@ def describe(
         ("it needs" if len(paths) == 1 else "they need") if is_direct else f"{cause.needer} needs"
     )
     why, fix = _why_and_fix(cause, needs, owner, environment)
+    libraries = some([*map(inside_site, paths)])
     if cause.kind.name.startswith("NAMED"):
-        return f"{owner} {why}, in {some(paths)}; {fix}"
-    return f"{some(paths)} cannot load: {why}; {fix}"
+        return f"{owner} {why}, in {libraries}; {fix}"
+    return f"{libraries} cannot load: {why}; {fix}"
 
 
 def _why_and_fix(
@@ -87,20 +104,20 @@ def _why_and_fix(
         case Kind.TORCH_WITHOUT_CUDA:
             return f"{needs} {first}, and {torch} has no CUDA", "install a CUDA build of torch"
         case Kind.OTHER_CUDA:
-            holder = torch if environment.torch_folder else "this environment"
+            if environment.torch_folder and owner.requirement("torch"):
+                holder, other = torch, its_torch or f"a torch for {_cuda(first)}"
+            else:
+                holder, other = "this environment", f"the libraries of {_cuda(first)}"
             return (
                 f"built for {_cuda(first)}; {needs} {some(wanted)}, and {holder} has {present}",
-                f"install the build of {package} for {_cuda(present)}, or "
-                + (
-                    its_torch or f"a torch for {_cuda(first)}"
-                    if environment.torch_folder
-                    else f"the libraries of {_cuda(first)}"
-                ),
+                _required(wanted, owner, environment)
+                or f"install the build of {package} for {_cuda(present)}, or {other}",
             )
         case Kind.NO_TOOLKIT:
             return (
                 f"{needs} {some(wanted)}, which no package here and no system folder has",
-                "install NVIDIA's packages that have them, or put their folder in LD_LIBRARY_PATH",
+                _required(wanted, owner, environment)
+                or "install NVIDIA's packages for that, or put their folder in LD_LIBRARY_PATH",
             )
         case Kind.NO_LIBRARY:
             if "libc.so.6" in wanted:
@@ -110,11 +127,12 @@ def _why_and_fix(
                 "install what is missing, or put its folder in LD_LIBRARY_PATH",
             )
         case Kind.OLD_LIBRARY:
-            newest = max(wanted, key=lambda name: [*map(int, re.findall(r"\d{1,6}", name))])
+            newest = max(wanted, key=numbers_in)
             newer = "system" if newest.startswith("GLIBC_") else posixpath.basename(present)
             return (
                 f"{needs} {newest}, and {present} is older",
-                f"use a newer {newer}, or a build of {package} that was made on an older system",
+                _required([posixpath.basename(present)], owner, environment, present)
+                or f"use a newer {newer}, or a build of {package} that was made on an older system",
             )
         case Kind.OTHER_ABI:
             return (
@@ -136,7 +154,8 @@ def _why_and_fix(
         case Kind.OTHER_RELEASE:
             return (
                 f"{undefined}, which {present} lacks",
-                "upgrade that library, or keep its folder out of LD_LIBRARY_PATH",
+                _required([posixpath.basename(present)], owner, environment, present)
+                or "upgrade that library, or keep its folder out of LD_LIBRARY_PATH",
             )
         case Kind.LEFT_OUT:
             return (
@@ -169,6 +188,23 @@ def _why_and_fix(
                 f"says {present} but needs {first}",
                 f"use it with {_cuda(first)}, or build it again",
             )
+
+
+def _required(
+    libraries: Sequence[str], owner: Distribution, environment: Environment, at: str = ""
+) -> str | None:
+    """The fix, if `owner` says which packages bring them. `at` is where a wrong one was found."""
+    packages = suppliers(libraries, owner, environment)
+    if not packages or (at and environment.owner(at) is None):
+        return None
+    # NVIDIA's packages for two CUDA lines overwrite and remove each other's files.
+    is_damaged = any(
+        (installed := environment.distribution(canonicalize_name(each.name)))
+        and each.specifier.contains(installed.version, True)
+        for each in packages
+    )
+    pins = " ".join(f"'{each.name}{each.specifier}'" for each in packages)
+    return f"{'reinstall' if is_damaged else 'install'} {pins}, as {owner.name} asks"
 
 
 def _symbol(name: str) -> str:

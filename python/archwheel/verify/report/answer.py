@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from archwheel.arch.sm import Sm
+from archwheel.verify.keep import is_nvidias
 from archwheel.verify.report.outline import counted
 from archwheel.verify.results import DistributionRow, Problem, Report
 from archwheel.verify.status import Status
@@ -16,12 +17,7 @@ _STOPPED_BY = {
     "other-cpu": "it is built for another CPU",
     "driver-too-old": "the driver is too old",
     "undefined-symbol": "it does not load, for lack of a symbol",
-    "library-not-found": "it does not load, for lack of a library",
-    "symbol-version": "it does not load, since a system library is too old",
     "platform-tag": "its name promises systems that it does not load on",
-    "abi-tag": "its name promises another C++ ABI",
-    "cuda-tag": "its name promises another CUDA",
-    "python-tag": "its name promises Pythons that it does not load in",
     "shared-memory": "it asks for more shared memory than there is",
 }
 _DOUBTED_FOR = {
@@ -30,8 +26,9 @@ _DOUBTED_FOR = {
     "not-built-for-jetson": "it is not built for Jetson",
     "not-read": "it comes only as source code, and was not read",
     "uneven-builds": "only some of its CUDA builds have code",
+    "op-partial": "only some kernels can run in {}",
+    "library-partial": "only some of its kernels can run",
 }
-_PARTIAL = "only some kernels can run in {}"
 
 
 class Answer(NamedTuple):
@@ -42,7 +39,8 @@ class Answer(NamedTuple):
 def answers(report: Report) -> list[Answer]:
     """Worst first. GPUs and distributions with the same answer share a sentence."""
     subjects: dict[tuple[Verdict, str, tuple[Sm, ...]], list[str]] = {}
-    for row in report.distributions:
+    # NVIDIA's packages come with the one that the user asked about, so that one goes first.
+    for row in sorted(report.distributions, key=lambda row: is_nvidias(row.name, "")):
         if not row.has_device_code and not row.causes:
             continue
         targets: dict[tuple[Verdict, str], list[Sm]] = {}
@@ -54,9 +52,8 @@ def answers(report: Report) -> list[Answer]:
     for (verdict, sentence, on), labels in subjects.items():
         names = list(dict.fromkeys(labels))
         subject = _listed(names) if len(names) == 1 else f"Each of {_listed(names, _MOST_NAMED)}"
-        gpus = _listed(
-            [_gpu(report, sm) for sm in on], joint="or" if verdict is Verdict.BROKEN else "and"
-        )
+        joint = "or" if sentence.startswith(("does not", "cannot", "has no")) else "and"
+        gpus = _listed([_gpu(report, sm) for sm in on], joint=joint)
         found.append(Answer(verdict, f"{subject} {sentence.replace('<GPU>', gpus)}."))
     return sorted(found, key=lambda answer: -answer.verdict.severity)
 
@@ -68,27 +65,35 @@ def _sentence(row: DistributionRow, sm: Sm) -> str:
     if verdict is Verdict.RUNS:
         return "runs on <GPU>"
     if verdict is Verdict.BROKEN:
-        named = (reason for code, reason in _STOPPED_BY.items() if code in codes)
+        named = filter(None, map(_gist, causes))
         return f"does not run on <GPU>: {next(named, 'its main code has nothing for this GPU')}"
     if verdict is Verdict.DOUBT:
         doubts: dict[str, list[Problem]] = {}
         for cause in causes:
-            doubts.setdefault(_DOUBTED_FOR.get(cause.code, _PARTIAL), []).append(cause)
+            doubts.setdefault(_DOUBTED_FOR[cause.code], []).append(cause)
+        if _DOUBTED_FOR["op-partial"] in doubts:
+            doubts.pop(_DOUBTED_FOR["library-partial"], None)
         reasons = [reason.format(_subjects(each)) for reason, each in doubts.items()]
         return f"should run on <GPU>, but {_listed(reasons)}"
     if "no-cuda-code" in codes:
         return "has no CUDA code for <GPU> to run"
+    if gist := next((each.gist for each in causes if each.covers and each.gist), None):
+        return f"cannot use <GPU> as it is installed: {gist}"
     parts = [each for each in causes if each.status or each.covers]
     dead = [each for each in parts if each.status is not Status.UNKNOWN]
     exceptions = [_subjects(dead)] if dead else []
     if unknown := [each for each in parts if each.status is Status.UNKNOWN]:
         exceptions.append(f"{_subjects(unknown)} that cannot be judged")
-    others = {each.code for each in causes if each not in parts}
-    if not others <= _STOPPED_BY.keys():
+    others = {_gist(each) for each in causes if each not in parts}
+    if "" in others:
         return f"has {counted(len(causes), 'problem')} on <GPU>"
     limits = [f"except for {', and for '.join(exceptions)}"] if exceptions else []
-    limits += [f"but {_listed(_STOPPED_BY[code] for code in sorted(others))}"] if others else []
+    limits += [f"but {_listed(sorted(others))}"] if others else []
     return f"runs on <GPU>, {', '.join(limits)}"
+
+
+def _gist(problem: Problem) -> str:
+    return problem.gist or _STOPPED_BY.get(problem.code, "")
 
 
 def _subjects(problems: Sequence[Problem]) -> str:

@@ -1,6 +1,5 @@
 """What the terminal, Markdown and HTML reports all say, and in which order."""
 
-import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
@@ -8,12 +7,11 @@ from dataclasses import dataclass
 from archwheel.arch.image import Image
 from archwheel.arch.parse import dotted
 from archwheel.arch.sm import Sm
-from archwheel.verify.names import short_name
+from archwheel.verify.names import inside_site, short_name
 from archwheel.verify.results import InputSummary, LibraryRow, OpRow, Problem, Report, Row
 from archwheel.verify.status import MEANINGS, Status, worst
 from archwheel.verify.verdict import Verdict
 
-_SITE_FOLDER = re.compile(r"^.*\b(?:site|dist)-packages/")
 _SOURCES = {"manifest": ", from the manifest", "local": ", found in this machine"}
 _FAILURES = {
     (Status.MISSING, Status.STUB): "cannot run",
@@ -133,7 +131,7 @@ def sections(report: Report) -> Iterator[Section]:
                 continue
             key = row.input, row.library, row.name if isinstance(row, OpRow) else None
             label = f"{row.name} ({row.library})" if uses[row.name] > 1 else row.name
-            label = _SITE_FOLDER.sub("", label) if row.name == row.library else label
+            label = inside_site(label) if row.name == row.library else label
             lowest = worst(row.verdicts.values()).status
             if key in failing:
                 heading = "Fails"
