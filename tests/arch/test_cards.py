@@ -12,7 +12,8 @@ WRITTEN = {
     "6.0": "Tesla P100-PCIE-16GB",
     "6.1": "P40|GTX 1080 Ti|1080Ti|NVIDIA TITAN X (Pascal)|TITAN Xp COLLECTORS EDITION|P106-100"
     "|GeForce GTX 1060 6GB|GeForce GTX 1070 with Max-Q Design",
-    "7.0": "V100|Tesla V100-SXM2-32GB|Tesla V100S-PCIE-32GB|NVIDIA TITAN V",
+    "7.0": "V100|Tesla V100-SXM2-32GB|Tesla V100S-PCIE-32GB|NVIDIA TITAN V"
+    "|GRID V100DX-32C|Tesla PG503-216|TITAN V CEO Edition",
     "7.2": "Jetson Xavier NX|Xavier",
     "7.5": "Tesla T4|Quadro RTX 6000|NVIDIA GeForce GTX 1660 SUPER|NVIDIA T1000 8GB|TITAN RTX",
     "8.0": "A800|NVIDIA A100-SXM4-80GB|NVIDIA A100 80GB PCIe|8xA100|DGX A100|GRID A100D-40C"
@@ -23,12 +24,14 @@ WRITTEN = {
     "8.9": "NVIDIA RTX 6000 Ada Generation|NVIDIA RTX 4000 SFF Ada Generation|RTX 4090 D|L40S"
     "|NVIDIA GeForce RTX 4070 Ti SUPER|NVIDIA RTX 2000 Ada Generation Laptop GPU",
     "9.0": "H20|NVIDIA H20-3e|NVIDIA H100 80GB HBM3|H100 NVL|NVIDIA GH200 144G HBM3e"
-    "|GPU 0: NVIDIA H100 PCIe (UUID: GPU-5e1f0a7c-11aa)|name, compute_cap\nNVIDIA H800, 9.0",
+    "|GPU 0: NVIDIA H100 PCIe (UUID: GPU-5e1f0a7c-11aa)|name, compute_cap\nNVIDIA H800, 9.0"
+    "|H100 x8|nvidia-h100-mega-80gb|NVIDIA H100L-94C|NVIDIA H100 PCIe, 81559 MiB",
     "10.0": "NVIDIA B200|GB200 NVL72",
     "10.3": "NVIDIA B300 SXM6 AC",
     "11.0": "NVIDIA Thor|Jetson AGX Thor",
     "12.0": "RTX 5070 Ti|NVIDIA GeForce RTX 5090 D v2|RTX 6000 Blackwell"
-    "|NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition",
+    "|NVIDIA RTX PRO 6000 Blackwell Max-Q Workstation Edition|RTX 6000 Pro"
+    "|NVIDIA RTX PRO 5000 72GB Blackwell",
     "12.1": "NVIDIA GB10|Spark",
 }
 
@@ -55,6 +58,7 @@ def test_every_name_in_the_tables_means_its_own_gpu():
         ("50 60 70 80 90", "5.0 6.0 7.0 8.0 9.0"),
         ("GTX 1080 Ti RTX 3060 H100 80", "6.1 8.0 8.6 9.0"),
         ("H100 90a T4 Ada", "7.5 8.9 9.0"),
+        ("A100 80GB Ada", "8.0 8.9"),
         ("RTX 5070 Ti+PTX", "12.0"),
     ],
 )
@@ -77,7 +81,7 @@ def test_ambiguous_name_is_refused_with_its_candidates(text, candidates):
     assert all(each in str(refusal.value) for each in candidates)
 
 
-@pytest.mark.parametrize("text", ["Z100", "A1001", "RTX 9090", "A1080GB"])
+@pytest.mark.parametrize("text", ["Z100", "A1001", "RTX 9090", "A1080GB", "GeForce 920M"])
 def test_unknown_card_is_not_taken_for_a_similar_one(text):
     with pytest.raises(InputError, match="query-gpu") as refusal:
         parse_arch_list(text)

@@ -45,15 +45,15 @@ def test_healthy_software_raises_no_false_alarm(installed, row):
     found = {canonicalize_name(each.name): each for each in report.distributions}
     for name, verdicts in row["verdicts"].items():
         assert " ".join(found[name].verdicts.values()) == verdicts, name
-        for sm in report.targets:
-            real = [gap for key in (str(sm), "all") for gap in row.get("gaps", {}).get(key, ())]
-            gaps = {
-                each.op or Path(library).name
-                for each in found[name].causes_on(sm)
-                for library in each.libraries
-                if each.verdict is Verdict.GAP
-            }
-            assert not {gap for gap in gaps if not any(fnmatchcase(gap, each) for each in real)}
+    for sm in report.targets:
+        real = [gap for key in (str(sm), "all") for gap in row.get("gaps", {}).get(key, ())]
+        gaps = {
+            each.op or Path(library).name
+            for each in report.problems
+            for library in each.libraries or [each.code]
+            if each.sm in (sm, None)
+        }
+        assert not {gap for gap in gaps if not any(fnmatchcase(gap, each) for each in real)}
 
 
 @rows("known")

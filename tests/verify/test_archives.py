@@ -8,6 +8,7 @@ import tempfile
 import pytest
 
 from archwheel.binary import limits
+from archwheel.verify import render_text
 from archwheel.verify.inputs import Selection
 from tests.verify.helpers import table, verify
 from tests.verify.packages import (
@@ -23,6 +24,7 @@ from tests.verify.packages import (
 )
 
 SITE = "opt/venv/lib/python3.12/site-packages"
+NO_INDEX = {"oci-layout": "{}", "index.json": '{"manifests": null}'}
 
 
 def saved(path, content):
@@ -40,6 +42,7 @@ def as_folder(folder, files):
 FORMS = {
     "docker save": lambda at, layers: saved(at / "a.tar", tar_of(docker_files(*layers))),
     "gzipped": lambda at, layers: saved(at / "a.tgz", gzip.compress(tar_of(docker_files(*layers)))),
+    "untagged": lambda at, layers: saved(at / "a.tar", tar_of(docker_files(*layers) | NO_INDEX)),
     "OCI archive": lambda at, layers: saved(at / "a.oci", tar_of(oci_files(amd64=layers))),
     "OCI layout": lambda at, layers: as_folder(at / "layout", oci_files(amd64=layers)),
 }
@@ -65,6 +68,7 @@ def test_layers_and_deletions_are_applied(theirs, tmp_path, form):
         "usr/lib/linked.so": "ptx",
         "usr/lib/second.so": "native",
     }
+    assert "The rest of " in render_text(report)
     assert ("toy", "1.0") in [(each.name, each.version) for each in report.distributions]
 
 

@@ -192,6 +192,11 @@ def test_name_that_is_nothing(cli, name):
     assert outcome.code == 2 and "neither a file nor an installed distribution" in outcome.err
 
 
+@pytest.mark.parametrize("name", ["python:3.12-slim", "localhost:5000/team/app:v1"])
+def test_name_of_an_image_is_told_how_to_save_it(cli, name):
+    assert f"docker save {name} -o" in cli(name).err
+
+
 @pytest.mark.parametrize("limit", ["MAX_WHEEL_ENTRIES", "MAX_WHEEL_BYTES", "MAX_FILE_BYTES"])
 def test_limits_refuse_before_anything_is_unpacked(cli, their_wheel, monkeypatch, limit):
     monkeypatch.setattr(limits, limit, 1)

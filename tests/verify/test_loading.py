@@ -1,5 +1,6 @@
 """Will it load? Each answer about an environment is held against a real import there."""
 
+import json
 import subprocess
 import sys
 import tarfile
@@ -13,7 +14,7 @@ from archwheel.arch.sm import Sm
 from archwheel.verify import render_text
 from tests.binary.samples import run
 from tests.verify.helpers import verify
-from tests.verify.packages import CPU, docker_files, package_files, tar_of, wheel_of
+from tests.verify.packages import CPU, as_bytes, docker_files, package_files, tar_of, wheel_of
 
 TORCH = Path(find_spec("torch").origin).parent
 MINOR = sys.version_info.minor
@@ -24,6 +25,14 @@ extern "C" void needed() __asm__(NEEDED);
 extern "C" void use() { needed(); }
 static struct { long count; void* head[4]; const char* name; void* rest[7]; } module = {1, {}, "m"};
 extern "C" void* INIT() { return PyModuleDef_Init(&module); }
+"""
+INTERPRETER = """
+#include <dlfcn.h>
+void Py_Initialize(void) {}
+void PyModuleDef_Init(void) {}
+int main(int count, char** words) {
+  while (*++words) if (!dlopen(*words, RTLD_NOW)) return 1;
+}
 """
 IN_TORCH = "_ZN3c106detail14torchCheckFailEPKcS2_jS2_"
 WITH_OLD_STRING = "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs"
@@ -307,6 +316,52 @@ def test_beside_a_real_torch(kit):
     for name in failed:
         (cause,) = rows[name].causes
         assert cause.verdict == "broken" and cases[name][1] in cause.message
+
+
+def conda_install(prefix, name, files):
+    record = json.dumps({"name": name, "version": "2", "files": list(files)})
+    listed = {f"conda-meta/{name}-2-0.json": record, "conda-meta/history": ""}
+    for path, content in (files | listed).items():
+        (prefix / path).parent.mkdir(parents=True, exist_ok=True)
+        (prefix / path).write_bytes(as_bytes(content))
+
+
+def test_conda_environment_whose_torch_has_only_links_to_its_libraries(kit):
+    prefix, site = kit.folder / "conda", "lib/python3.12/site-packages"
+    newer = kit.library("libnewer.so.1")
+    c10, as_rpath = kit.library("libc10.so"), "-Wl,--disable-new-dtags"
+    kernels = kit.extension("helper", newer, as_rpath, name="none")
+    libraries = {"libtorch_python.so": kernels, "libc10.so": c10}
+    main = kit.extension("helper", c10, newer, as_rpath, "-Wl,-rpath,$ORIGIN/lib", name="_C")
+    main = main.replace(b".nv_fatbin", b".not_there")
+    files = {f"torch/lib/{name}": "" for name in libraries} | {"torch/_C.abi3.so": main}
+    files = {f"{site}/{path}": each for path, each in package_files("torch", files).items()}
+    conda_install(prefix, "pytorch", files)
+    conda_install(prefix, "libtorch", {f"lib/{name}": each for name, each in libraries.items()})
+    conda_install(prefix, "newer", {"lib/libnewer.so.1": newer, "lib/libz.so": "INPUT(-lc)"})
+    conda_install(prefix, "toy", {"lib/libtoy.so": kit.extension("left_out")})
+    conda_install(prefix, "cached", {f"pkgs/old/{site}/a.so": kit.extension("left_out")})
+    for name in libraries:
+        (prefix / site / "torch/lib" / name).unlink()
+        (prefix / site / "torch/lib" / name).symlink_to(prefix / "lib" / name)
+    # As in conda, only the interpreter's RPATH leads to the newer library.
+    (prefix / "bin").mkdir()
+    (source := kit.folder / "python.c").write_text(INTERPRETER)
+    flags = ["-rdynamic", as_rpath, "-Wl,-rpath,$ORIGIN/../lib"]
+    run("gcc", source, *flags, "-o", python := prefix / "bin/python3.12")
+    run(python, prefix / site / "torch/lib/libtorch_python.so", prefix / site / "torch/_C.abi3.so")
+    assert subprocess.run([python, prefix / "lib/libtoy.so"]).returncode == 1
+    report = verify(prefix, "9.0", ops=False)
+    rows = {
+        row.label: row.verdicts[Sm(9, 0)] for row in report.distributions if row.has_device_code
+    }
+    assert (rows, report.notes) == ({"torch 1.0": "runs", "toy 2": "broken"}, [])
+
+
+def test_conda_environment_with_no_python(kit):
+    conda_install(prefix := kit.folder / "conda", "toy", {"lib/libtoy.so": kit.extension("lost")})
+    verdict, causes = outcome(prefix)
+    assert verdict == "broken" and "lost" in causes["undefined-symbol"]
 
 
 def test_image_is_judged_by_its_own_system(kit, toolkit, tmp_path):

@@ -25,10 +25,10 @@ _OPTIONAL = {
     "DGX",
 }
 # The next two are matched against a name's `_key`.
-_MAKER = re.compile(r"(?:nvidia|geforce|tesla|grid|hgx|dgx(?!spark))*")
+_MAKER = re.compile(r"(?:nvidia|geforce|tesla|grid|hgx|drive|dgx(?!spark))*")
 _VARIANT = re.compile(
     r"(?:ti|super|d|v2|lhr|oem|fe|founders|laptop|notebook|mobile|embedded|gpu|with|maxq|design"
-    r"|generation|workstation|server|edition|collectors|active|nano|nx|nvgpu|devkit"
+    r"|generation|workstation|server|edition|collectors|ceo|mega|active|nano|nx|nvgpu|devkit"
     r"|sxm\d?|pcie|nvl(?:\d\d?)?|dgxs|fhhl|xm|ac|ls|n|hbm\de?|/3e|pg\d{3}/\d{3}"
     r"|/?\d{1,3}(?:gb?|[qc])|/\d\d?b|mig\dg\.\d+gb(?:\+me)?){0,12}"
 )

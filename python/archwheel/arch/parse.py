@@ -265,7 +265,7 @@ def _suggestion(name: str) -> str:
     number = re.match(r"(?:sm|compute)?([0-9]{1,2}\.[0-9]|[0-9]{1,3}(?![0-9]))\.?([af]?)", name)
     if name in _NO_GPU_WORDS:
         return "names no GPU; for a build with no kernels, did you mean none?"
-    if number:
+    if number and not name.endswith(("m", "mx")):  # a laptop's card, such as 920M
         guesses = [number[1] + number[2]]
     elif any(map(str.isdigit, name)):
         # The nearest name would be another card, and of another generation as likely as not.

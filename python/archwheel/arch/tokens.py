@@ -15,6 +15,10 @@ _REWRITES = [
     (r"\b(?:compute_cap|name)\b", " "),
     # What `nvidia-smi -L` and people put around a card's name.
     (r"\bGPU \d+:|\(UUID: [\w-]+\)|\bSFF\b|(?<![\w.])\d{1,2} ?[x\u00d7](?= ?\w)", " "),
+    (r"(?<!tegra) [x\u00d7]\d{1,2}\b|memory\.total \[MiB\]|\b\d+ ?MiB\b", " "),
+    # Words that come in another order than in the table.
+    (r"(?<=[05]00 )\d\d ?GB (?=Ada\b|Blackwell\b)", ""),
+    (r"\b(\d{1,2}00) ?PRO\b(?! ?\d{3})", r"PRO \1"),
     (r"(?<=\w) ?\((Pascal|nvgpu)\)", r" \1"),
     # In an nvcc pair only `code=` says what is built.
     (r"(?<!\w)--?(?:gencode|generate-code)\b=?", " "),

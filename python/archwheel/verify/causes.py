@@ -65,7 +65,7 @@ def set_plugins_aside(loading: LoadReport, parts: Mapping[str, Part]) -> list[st
         for fault in loading.faults
         if fault.code == "library-not-found"
         and not fault.fatal
-        and is_nvidias(fault.distribution.name, "")
+        and all(is_nvidias(fault.distribution.name, path) for path in fault.libraries)
         and parts.keys().isdisjoint(fault.libraries)
     ]
     loading.faults = [fault for fault in loading.faults if fault not in plugins]

@@ -39,12 +39,10 @@ def suspect_kernels(libraries: Sequence[Library], targets: Sequence[Sm]) -> Iter
             if suspects:
                 example = min(suspects)
                 others = f" and {len(suspects) - 1:,} more" if len(suspects) > 1 else ""
-                is_built = any(image.sm == sm for image in library.image_bytes)
                 yield Problem(
                     "guarded-code",
                     f"part of {short_name(example)}{others} in {inside_site(library.path)} may be "
-                    f"compiled out on {sm}: {suspects[example]}; "
-                    f"{'test it on' if is_built else 'build for'} {sm} to be sure",
+                    f"compiled out on {sm}: {suspects[example]}; test it there to be sure",
                     kernel=example,
                     sm=sm,
                     library=library.path,

@@ -25,6 +25,7 @@ __all__ = ["Input", "Member", "Selection", "find_inputs", "opened_inputs", "read
 
 
 _URL = re.compile(r"(https?|file)://", re.IGNORECASE)
+_IMAGE_NAME = re.compile(r"[a-z\d][\w./-]*(:\d+/[\w./-]+)?:[\w.-]+")
 _REQUIREMENTS_FILE = re.compile(r"\.(txt|in|pip)$|requirements[^.]*(\.lock)?$", re.IGNORECASE)
 # Python and its installers keep packages of their own there, which are data to them.
 _HOLDS_BUNDLED_PACKAGES = re.compile(
@@ -86,10 +87,10 @@ class _Finder:
 
             with reading(requirement.name):
                 return [fetched.requirement_input(requirement, self._selection, self._new_folder())]
-        raise InputError(
-            f"{name!r} is neither a file nor an installed distribution; to fetch a package, "
-            "write NAME==VERSION, or 'NAME>=0' for its newest release"
-        )
+        fix = "to fetch a package, write NAME==VERSION, or 'NAME>=0' for its newest release"
+        if _IMAGE_NAME.fullmatch(name):
+            fix = f"for a container image, run `docker save {name} -o image.tar` and name that file"
+        raise InputError(f"{name!r} is neither a file nor an installed distribution; {fix}")
 
     def _url(self, url: str) -> list[Input]:
         # Only here, since the HTTP library takes longer to import than a small wheel to read.
@@ -149,7 +150,7 @@ class _Finder:
 
         if head and _REQUIREMENTS_FILE.search(path.name):
             return fetched.requirements_input(path, self._selection, self._new_folder())
-        if head and path.suffix in (".lock", ".toml"):
+        if head and path.suffix.lower() in (".lock", ".toml"):
             return fetched.lock_input(path, self._selection)
         cause = "it is not a wheel, a library, an image or a lock file" if head else "it is empty"
         raise InputError(printable(f"cannot read {path}: {cause}; download or build it again"))

@@ -76,7 +76,8 @@ class Linker:
     def closure(self, root: Loaded, owner: Distribution | None = None) -> Closure:
         """With `owner`, what that package and its dependencies load first counts too."""
         closure = Closure([root])
-        program = self.interpreter.libraries[0] if owner and self.interpreter else None
+        python = None if root == self._program else self.interpreter
+        program = python.libraries[0] if python else None
         inherited = {
             root.linkage: self._expanded(program, program.linkage.rpath) if program else []
         }
@@ -96,10 +97,13 @@ class Linker:
         return closure
 
     @cached_property
-    def interpreter(self) -> Closure | None:
+    def _program(self) -> Loaded | None:
         path = self.environment.interpreter
-        program = self.at(self._tree.real(path)) if path else None
-        closure = self.closure(program) if program else None
+        return self.at(self._tree.real(path)) if path else None
+
+    @cached_property
+    def interpreter(self) -> Closure | None:
+        closure = self.closure(self._program) if self._program else None
         if closure and any(each.linkage.defines("Py_Initialize") for each in closure.libraries):
             return closure
         return None

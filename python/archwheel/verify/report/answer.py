@@ -1,5 +1,6 @@
 """The report's first lines: whether each distribution runs, in plain words."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -37,19 +38,26 @@ class Answer(NamedTuple):
 
 
 def answers(report: Report) -> list[Answer]:
-    """Worst first. GPUs and distributions with the same answer share a sentence."""
-    subjects: dict[tuple[Verdict, str, tuple[Sm, ...]], list[str]] = {}
+    """Worst first. GPUs with the same answer share a sentence, as do distributions that run."""
+    subjects: dict[tuple[Verdict, str, tuple[Sm, ...], str], list[str]] = {}
+    inputs = Counter(row.input for row in report.distributions)
     # NVIDIA's packages come with the one that the user asked about, so that one goes first.
-    for row in sorted(report.distributions, key=lambda row: is_nvidias(row.name, "")):
+    for row in sorted(
+        report.distributions, key=lambda row: not row.version or is_nvidias(row.name, "")
+    ):
         if not row.has_device_code and not row.causes:
             continue
         targets: dict[tuple[Verdict, str], list[Sm]] = {}
         for sm, verdict in row.verdicts.items():
             targets.setdefault((verdict, _sentence(row, sm)), []).append(sm)
+        label = row.label
+        if not row.version and inputs[row.input] > 1 and row.name == row.input:
+            label = f"The rest of {label}"
         for (verdict, sentence), sms in targets.items():
-            subjects.setdefault((verdict, sentence, tuple(sms)), []).append(row.label)
+            alone = label if verdict is Verdict.BROKEN or label != row.label else ""
+            subjects.setdefault((verdict, sentence, tuple(sms), alone), []).append(label)
     found = []
-    for (verdict, sentence, on), labels in subjects.items():
+    for (verdict, sentence, on, _), labels in subjects.items():
         names = list(dict.fromkeys(labels))
         subject = _listed(names) if len(names) == 1 else f"Each of {_listed(names, _MOST_NAMED)}"
         joint = "or" if sentence.startswith(("does not", "cannot", "has no")) else "and"

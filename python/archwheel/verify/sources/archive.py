@@ -45,7 +45,7 @@ _ENTRIES_OF_AN_IMAGE_PER_WHEEL = 4
 # What tells how packages are installed and loaded.
 _DESCRIPTION = re.compile(
     r"\.(py|pth)$|/pyvenv\.cfg$|\.(dist|egg)-info/[\w.-]+$|^/etc/ld\.so\.conf"
-    r"|/_native/manifest\.json$|^/info/index\.json$"
+    r"|/_native/manifest\.json$|^/info/index\.json$|/conda-meta/[^/]+$"
 )
 _WHITEOUT, _OPAQUE = ".wh.", ".wh..wh..opq"
 

@@ -1,14 +1,13 @@
 """Conda packages, in both of their formats."""
 
-import json
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
-from archwheel.binary.buffer import FormatError
 from archwheel.binary.wheel import wheel_entries
 from archwheel.verify.sources.archive import Unpacker, as_format_errors
 from archwheel.verify.sources.contents import Input, distinct, sort_members
-from archwheel.verify.sources.distribution import Distribution
+from archwheel.verify.sources.distribution import read_conda_package
 from archwheel.verify.sources.environment import Environment, sites_among
 
 
@@ -35,18 +34,8 @@ def conda_input(path: Path, inner: list[str], scratch: Path) -> Input:
     members = distinct(unpacker.tree.files())
     locations = frozenset(member.location for member in unpacker.tree.files())
     sites = tuple(sites_among(locations))
-    try:
-        index = json.loads(unpacker.tree.text("/info/index.json"))
-        needs = (each.split()[0] for each in index.get("depends", ()))
-        package = Distribution(
-            str(index["name"]),
-            str(index["version"]),
-            requires=tuple("torch" if each.startswith("pytorch") else each for each in needs),
-            site=sites[0] if sites else "",
-            locations=locations,
-        )
-    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise FormatError("it has no sound info/index.json, so it is no conda package") from error
+    index = read_conda_package(unpacker.tree.text("/info/index.json"), sites[0] if sites else "")
+    package = replace(index, locations=locations)
     environment = Environment(unpacker.tree, sites)
     environment.distributions = [package]
     return sort_members(

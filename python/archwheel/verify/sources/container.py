@@ -19,13 +19,12 @@ from archwheel.verify.sources import archive
 from archwheel.verify.sources.contents import Input, distinct, sort_members
 from archwheel.verify.sources.environment import (
     Environment,
-    environment_of,
-    sites_among,
+    environments_among,
+    is_cached_copy,
     split_library_path,
 )
 from archwheel.verify.sources.member import unpack
 from archwheel.verify.sources.selection import Selection, cpu_named
-from archwheel.verify.sources.tree import Tree
 
 # Gives None for a file that is not there.
 Opener = Callable[[str], IO[bytes] | None]
@@ -33,7 +32,6 @@ Opener = Callable[[str], IO[bytes] | None]
 _BLOB = re.compile(r"blobs/(sha256|sha512)/([0-9a-f]{64,128})")
 _NAME_ANNOTATIONS = ("io.containerd.image.name", "org.opencontainers.image.ref.name")
 _MOST_MANIFESTS, _MOST_LAYERS = 1000, 1000
-_INSTALLERS_CACHE = re.compile(r"/\.cache/(?:uv|pip|pypoetry)/|(.*)/pkgs/")
 
 
 class _Image(NamedTuple):
@@ -85,16 +83,11 @@ def _image_input(name: str, image: _Image, opener: Opener, scratch: Path) -> Inp
         with archive.as_format_errors(), _blob(opener, layer) as file:
             unpacker.add(file)
     tree = unpacker.tree
-    members = [member for member in tree.files() if not _is_cached_copy(member.location, tree)]
-    sites = sites_among(member.location for member in members)
-    environments = [environment_of(tree, site, image.library_path) for site in sites]
+    members = [member for member in tree.files() if not is_cached_copy(member.location, tree)]
+    locations = [member.location for member in members]
+    environments = environments_among(tree, locations, image.library_path)
     system = Environment(tree, has_system=True, library_path=image.library_path)
     return sort_members(Input(name, environments=[*environments, system]), distinct(members))
-
-
-def _is_cached_copy(location: str, tree: Tree) -> bool:
-    cache = _INSTALLERS_CACHE.search(location)
-    return cache is not None and (cache[1] is None or "conda-meta" in tree.names(cache[1] or "/"))
 
 
 def _in_folder(folder: Path) -> Opener:
@@ -174,12 +167,14 @@ def _blob_name(descriptor: Any) -> str:
 
 
 def _images(opener: Opener) -> Iterator[_Image]:
-    if not (_has(opener, "index.json") and _has(opener, "oci-layout")):
-        for each in _document(opener, "manifest.json") if _has(opener, "manifest.json") else ():
+    is_oci = _has(opener, "index.json") and _has(opener, "oci-layout")
+    # Docker may write both lists, and leave an image that has no tag out of this one.
+    listed = _document(opener, "index.json")["manifests"] or [] if is_oci else []
+    if not listed and _has(opener, "manifest.json"):
+        for each in _document(opener, "manifest.json"):
             tag = (each.get("RepoTags") or [""])[0]
             yield from _described(opener, tag, each["Config"], each["Layers"])
-        return
-    pending = [("", each) for each in _document(opener, "index.json")["manifests"]]
+    pending = [("", each) for each in listed]
     for tag, descriptor in pending:
         check_limit(len(pending), _MOST_MANIFESTS, "it lists {} images")
         names = descriptor.get("annotations") or {}

@@ -21,6 +21,7 @@ LIBRARY_NAME = re.compile(r"\.so(\.\d+)*$")
 
 _TABLE_MANIFEST = "/_native/manifest.json"
 _WINDOWS_LIBRARY = (".dll", ".pyd")
+_LINKER_SCRIPT = re.compile(rb"/\* GNU ld|INPUT ?\(|GROUP ?\(|OUTPUT_FORMAT")
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 # Most of any wheel or environment, and never worth opening.
 _NOT_BINARY = (".py", ".pyi", ".pyc", ".h", ".hpp", ".cuh", ".inl", ".cu", ".cpp", ".json", ".txt")
@@ -54,12 +55,14 @@ class Input:
         return self._owners.get(path) or self.default_owner or Distribution(self.name)
 
     def environment_of(self, member: Member) -> Environment:
-        homes = (
-            each
-            for each in self.environments
-            if each.sites and member.location.startswith(each.sites[0].rstrip("/") + "/")
-        )
-        return next(homes, self.environments[-1])
+        homes = {
+            folder.rstrip("/") + "/": each
+            for each in reversed(self.environments)
+            for folder in (*each.sites[:1], each.prefix)
+            if folder is not None
+        }
+        nearest = max(filter(member.location.startswith, homes), key=len, default=None)
+        return homes[nearest] if nearest else self.environments[-1]
 
     @cached_property
     def _owners(self) -> dict[str, Distribution]:
@@ -111,7 +114,9 @@ def sort_members(found: Input, members: Iterable[Member]) -> Input:
             elif LIBRARY_NAME.search(member.path):
                 if not head.startswith(elf.MAGIC) and not _is_text(head):
                     raise FormatError("it is named as a library but is not an ELF file")
-                found.notes.append(f"{member.path} is not a 64-bit library, and was not read")
+                # Any system has dozens of those.
+                if not (_LINKER_SCRIPT.match(head) and found.environment_of(member).has_system):
+                    found.notes.append(f"{member.path} is not a 64-bit library, and was not read")
     # Packages for Linux often carry helpers for Windows, which are data to them.
     found.libraries += [
         each for each in for_windows if not found.libraries or _is_alone(found, each)
@@ -141,7 +146,7 @@ def add_manifest(found: Input, member: Member) -> None:
 def _is_alone(found: Input, member: Member) -> bool:
     """Outside any installed package, as in a folder of builds for several systems."""
     environment = found.environment_of(member)
-    return isinstance(environment.tree, DiskTree) and not environment.sites
+    return isinstance(environment.tree, DiskTree) and not (environment.sites or environment.prefix)
 
 
 def _is_text(head: bytes) -> bool:

@@ -17,8 +17,8 @@ from archwheel.verify.sources.contents import (
 )
 from archwheel.verify.sources.environment import (
     Environment,
-    environment_of,
-    sites_among,
+    environments_among,
+    is_cached_copy,
     this_environment,
     this_library_path,
 )
@@ -51,7 +51,9 @@ def files_under(folder: Path) -> list[Path]:
 
 def folder_input(folder: Path, files: Sequence[Path]) -> Input:
     members = _members(folder, files)
-    environments = _environments(member.location for member in members)
+    if not is_cached_copy(f"{folder.resolve()}/", tree := DiskTree()):
+        members = [member for member in members if not is_cached_copy(member.location, tree)]
+    environments = _environments([member.location for member in members])
     return sort_members(Input(str(folder), environments=environments), members)
 
 
@@ -74,9 +76,9 @@ def installed_input(named: Sequence[Installed], needed: Sequence[Installed] = ()
     return sort_members(found, distinct(members))
 
 
-def _environments(locations: Iterable[str]) -> list[Environment]:
-    tree, path = DiskTree(), this_library_path()
-    return [*(environment_of(tree, at, path) for at in sites_among(locations)), Environment(tree)]
+def _environments(locations: Sequence[str]) -> list[Environment]:
+    tree = DiskTree()
+    return [*environments_among(tree, locations, this_library_path()), Environment(tree)]
 
 
 def _members(root: Path, files: Iterable[Path]) -> list[Member]:

@@ -1,6 +1,7 @@
 """A Python distribution, as its metadata describes it."""
 
 import csv
+import json
 import posixpath
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -12,7 +13,11 @@ from functools import cached_property
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+from archwheel.binary.buffer import FormatError
 from archwheel.verify.sources.tree import Tree
+
+# Most of a record, and never looked up.
+_INERT = (".pyc", ".h", ".hpp", ".cuh")
 
 
 @dataclass(frozen=True)
@@ -56,6 +61,30 @@ def distributions_in(tree: Tree, site: str) -> Iterator[Distribution]:
             yield read_distribution(tree, posixpath.join(site, name))
 
 
+def conda_packages_in(tree: Tree, prefix: str, site: str) -> Iterator[Distribution]:
+    for file in tree.glob(prefix, "conda-meta/*.json"):
+        with suppress(FormatError):
+            yield read_conda_package(tree.text(file), site, prefix)
+
+
+def read_conda_package(record: str, site: str, prefix: str = "") -> Distribution:
+    """`record` is its info/index.json, or its file in conda-meta, which also lists what it owns."""
+    try:
+        index = json.loads(record)
+        needs = (each.split()[0] for each in index.get("depends", ()))
+        return Distribution(
+            str(index["name"]),
+            str(index["version"]),
+            requires=tuple("torch" if each.startswith("pytorch") else each for each in needs),
+            site=site,
+            locations=frozenset(
+                f"{prefix}/{each}" for each in index.get("files", ()) if not each.endswith(_INERT)
+            ),
+        )
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise FormatError("it has no sound info/index.json, so it is no conda package") from error
+
+
 def read_distribution(
     tree: Tree, info: str, locations: Iterable[str] | None = None
 ) -> Distribution:
@@ -81,7 +110,7 @@ def _recorded(tree: Tree, info: str) -> Iterator[str]:
     site = posixpath.dirname(info)
     with suppress(csv.Error):
         for row in filter(None, csv.reader(tree.text(f"{info}/RECORD").splitlines())):
-            if not row[0].endswith((".pyc", ".h", ".hpp", ".cuh")):
+            if not row[0].endswith(_INERT):
                 yield posixpath.normpath(posixpath.join(site, row[0]))
     for line in tree.text(f"{info}/installed-files.txt").splitlines():
         yield posixpath.normpath(posixpath.join(info, line))

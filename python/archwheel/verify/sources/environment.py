@@ -4,16 +4,18 @@ import os
 import posixpath
 import re
 import sys
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 
-from archwheel.verify.sources.distribution import Distribution, distributions_in
+from archwheel.verify.sources.distribution import Distribution, conda_packages_in, distributions_in
 from archwheel.verify.sources.tree import DiskTree, Tree
 
 SITE_NAMES = ("site-packages", "dist-packages")
 
 _SITE = re.compile(r"(.*)/lib(?:64)?/python3(?:\.(\d{1,2})(t?))?/(?:site|dist)-packages")
+_CONDA_RECORD = re.compile(r"(.*)/conda-meta/[^/]+")
+_INSTALLERS_CACHE = re.compile(r"/\.cache/(?:uv|pip|pypoetry)/|(.*)/pkgs/")
 
 
 @dataclass(eq=False)
@@ -27,10 +29,21 @@ class Environment:
     python: str | None = None
     interpreter: str | None = None
     library_path: tuple[str, ...] = ()
+    # Of a conda environment, whose packages also install libraries outside the sites.
+    prefix: str | None = None
 
     @cached_property
     def distributions(self) -> list[Distribution]:
-        return [each for site in self.sites for each in distributions_in(self.tree, site)]
+        found = [each for site in self.sites for each in distributions_in(self.tree, site)]
+        if self.prefix is None:
+            return found
+        site = self.sites[0] if self.sites else ""
+        return [*map(self._with_targets, found), *conda_packages_in(self.tree, self.prefix, site)]
+
+    def _with_targets(self, owner: Distribution) -> Distribution:
+        """conda's torch has only links to its libraries."""
+        targets = {self.tree.real(each) for each in owner.locations if each.endswith(".so")}
+        return replace(owner, locations=owner.locations | targets)
 
     def distribution(self, key: str) -> Distribution | None:
         return next((each for each in self.distributions if each.key == key), None)
@@ -57,6 +70,27 @@ def this_environment() -> Environment:
     sites = tuple(dict.fromkeys(map(os.path.realpath, sys.path)))
     python = f"3{sys.version_info.minor}{'t' * ('t' in getattr(sys, 'abiflags', ''))}"
     return Environment(DiskTree(), sites, True, python, sys.executable, this_library_path())
+
+
+def environments_among(
+    tree: Tree, locations: Sequence[str], library_path: tuple[str, ...]
+) -> list[Environment]:
+    found = [environment_of(tree, site, library_path) for site in sites_among(locations)]
+    prefixes = {record[1] for record in map(_CONDA_RECORD.fullmatch, locations) if record}
+    return found + [
+        Environment(tree, has_system=True, library_path=library_path, prefix=prefix)
+        for prefix in sorted(prefixes - {each.prefix for each in found})
+    ]
+
+
+def is_cached_copy(location: str, tree: Tree) -> bool:
+    """Kept by pip, uv or conda, and installed nowhere."""
+    cache = _INSTALLERS_CACHE.search(location)
+    return cache is not None and (cache[1] is None or _is_conda_prefix(tree, cache[1]))
+
+
+def _is_conda_prefix(tree: Tree, folder: str) -> bool:
+    return "conda-meta" in tree.names(folder or "/")
 
 
 def environment_of(tree: Tree, site: str, library_path: tuple[str, ...]) -> Environment:
@@ -89,6 +123,7 @@ def environment_of(tree: Tree, site: str, library_path: tuple[str, ...]) -> Envi
         python=f"3{minor}{threading}" if minor else None,
         interpreter=next(filter(tree.file, commands), None),
         library_path=library_path,
+        prefix=prefix if _is_conda_prefix(tree, prefix) else None,
     )
 
 
