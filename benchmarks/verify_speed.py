@@ -1,9 +1,12 @@
 """Times `archwheel verify` beside unzip plus `cuobjdump -res-usage`, in alternating rounds.
 
 python benchmarks/verify_speed.py WHEEL... [--arch LIST] [--rounds N]
+
+An environment's folder may stand for a wheel. It is timed alone.
 """
 
 import argparse
+import re
 import resource
 import shutil
 import statistics
@@ -11,7 +14,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from importlib.metadata import distribution
 from pathlib import Path
@@ -29,6 +33,7 @@ class Cost(NamedTuple):
     seconds: float
     cpu_seconds: float
     memory_bytes: int
+    with_files_bytes: int
 
 
 def process_tree(pid: int) -> Iterator[int]:
@@ -39,32 +44,41 @@ def process_tree(pid: int) -> Iterator[int]:
                 yield from process_tree(int(child))
 
 
-def private_bytes(pid: int) -> int:
-    """Resident memory that is not a mapped file. Pages shared after a fork count in each."""
-    with suppress(OSError):
-        for line in Path(f"/proc/{pid}/status").read_text().splitlines():
-            if line.startswith("RssAnon:"):
-                return int(line.split()[1]) * 1024
-    return 0
+def resident_bytes(pids: Iterable[int]) -> tuple[int, int]:
+    """Without mapped files, and with them. Pages shared after a fork count in each process."""
+    sizes: Counter[str] = Counter()
+    for pid in pids:
+        with suppress(OSError):
+            status = Path(f"/proc/{pid}/status").read_text()
+            sizes.update({key: int(kb) for key, kb in re.findall(r"(\w+):\s+(\d+) kB", status)})
+    return sizes["RssAnon"] * 1024, sizes["VmRSS"] * 1024
 
 
 def measure(command: Sequence[str | Path], good_codes: Sequence[int]) -> Cost:
-    before, started, peak = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter(), 0
+    before, started = resource.getrusage(resource.RUSAGE_CHILDREN), time.perf_counter()
+    samples = [(0, 0)]
     quiet = subprocess.DEVNULL
     with subprocess.Popen(command, stdout=quiet, stderr=quiet) as child:
         while child.poll() is None:
-            peak = max(peak, sum(map(private_bytes, process_tree(child.pid))))
+            samples.append(resident_bytes(process_tree(child.pid)))
             time.sleep(_SAMPLE_SECONDS)
     seconds, after = time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN)
     if child.returncode not in good_codes:
         raise SystemExit(f"exit {child.returncode} from: {' '.join(map(str, command))}")
-    return Cost(seconds, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, peak)
+    cpu_seconds = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return Cost(seconds, cpu_seconds, *map(max, zip(*samples, strict=True)))
 
 
-def one_round(wheel: Path, arch: str, cuobjdump: Path) -> dict[str, Cost]:
+def one_round(wheel: Path, arch: str) -> dict[str, Cost]:
+    verify = [sys.executable, "-m", "archwheel", "verify", str(wheel), "--arch", arch]
+    if wheel.is_dir():
+        return {"verify": measure(verify, [0, 1])}
+    if shutil.which("unzip") is None:
+        raise SystemExit("the comparison needs unzip; install it")
+    files = distribution("nvidia-cuda-cuobjdump").files or []
+    cuobjdump = next(Path(file.locate()) for file in files if file.name == "cuobjdump")
     with tempfile.TemporaryDirectory() as folder:
         peer = measure(["sh", "-c", _PEER, "sh", wheel, cuobjdump, folder], [0])
-    verify = [sys.executable, "-m", "archwheel", "verify", str(wheel), "--arch", arch]
     return {
         "unzip + cuobjdump": peer,
         "verify": measure(verify, [0, 1]),
@@ -73,16 +87,19 @@ def one_round(wheel: Path, arch: str, cuobjdump: Path) -> dict[str, Cost]:
 
 
 def print_table(rounds: list[dict[str, Cost]]) -> None:
-    print("| Command | Seconds | CPU seconds | Speed-up (range) | Peak memory |")
-    print("|---|---|---|---|---|")
+    print(
+        "| Command | Seconds | CPU seconds | Speed-up (range) | Peak memory | With mapped files |"
+    )
+    print("|---|---|---|---|---|---|")
     for name in rounds[0]:
         costs = [each[name] for each in rounds]
-        ratios = [each["unzip + cuobjdump"].seconds / each[name].seconds for each in rounds]
+        ratios = [next(iter(each.values())).seconds / each[name].seconds for each in rounds]
         print(
             f"| {name} | {statistics.median(cost.seconds for cost in costs):.1f} "
             f"| {statistics.median(cost.cpu_seconds for cost in costs):.1f} "
             f"| {statistics.median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}) "
-            f"| {max(cost.memory_bytes for cost in costs) / 1e6:.0f} MB |",
+            f"| {max(cost.memory_bytes for cost in costs) / 1e6:.0f} MB "
+            f"| {max(cost.with_files_bytes for cost in costs) / 1e6:.0f} MB |",
             flush=True,
         )
 
@@ -93,13 +110,9 @@ def main() -> None:
     parser.add_argument("--arch", default="12.1")
     parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
-    if shutil.which("unzip") is None:
-        raise SystemExit("the comparison needs unzip; install it")
-    files = distribution("nvidia-cuda-cuobjdump").files or []
-    cuobjdump = next(Path(file.locate()) for file in files if file.name == "cuobjdump")
     for wheel in args.wheels:
         print(f"\n{wheel.name}, --arch {args.arch}, median of {args.rounds}\n")
-        print_table([one_round(wheel, args.arch, cuobjdump) for _ in range(args.rounds)])
+        print_table([one_round(wheel, args.arch) for _ in range(args.rounds)])
 
 
 if __name__ == "__main__":

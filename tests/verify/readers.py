@@ -10,6 +10,7 @@ from archwheel.binary.pe import read_windows_library
 from archwheel.verify.inputs import opened_inputs
 from archwheel.verify.loading import check_loading, read_linkage
 from archwheel.verify.sources.archive import Unpacker
+from archwheel.verify.sources.distribution import read_conda_package
 from archwheel.verify.sources.locks import read_lock
 from archwheel.verify.sources.requirements import read_requirements
 from archwheel.verify.sources.selection import Selection
@@ -70,6 +71,7 @@ READERS = {
     "docker": as_file(open_package),
     "oci": as_file(open_package),
     "conda": as_file(open_package),
+    "conda-meta": lambda data: read_conda_package(data.decode(errors="replace"), "/site"),
     "requirements": as_file(read_requirements),
     "uv-lock": read_lock_file,
     "pylock": read_lock_file,
@@ -87,6 +89,7 @@ def valid_inputs(library):
         "docker": tar_of(docker_files(files)),
         "oci": tar_of(oci_files(amd64=[files])),
         "conda": conda_of(files),
+        "conda-meta": b'{"name": "a", "version": "1", "depends": ["b >=1"], "files": ["a.so"]}',
         "requirements": REQUIREMENTS.encode(),
         "uv-lock": UV_LOCK.encode(),
         "pylock": PYLOCK.encode(),

@@ -86,8 +86,10 @@ def test_each_distribution_has_its_own_verdicts(cli, theirs, toolkit, tmp_path):
     by_name = {each["name"]: list(each["verdicts"].values()) for each in document["distributions"]}
     assert (by_name["wide"], by_name["narrow"]) == (["doubt", "runs"], ["broken", "runs"])
     assert document["verdicts"] == {"8.6": "broken", "9.0": "runs"}
-    first = cli(tmp_path, "--arch", "8.6").out.splitlines()[0]
-    assert first.startswith("Each of narrow 1.0 and slim 1.0 does not run on an RTX 3090")
+    lines = cli(tmp_path, "--arch", "8.6;9.0").out.splitlines()
+    assert lines[0].startswith("narrow 1.0 does not run on an RTX 3090")
+    assert lines[1].startswith("slim 1.0 does not run on an RTX 3090")
+    assert "Each of narrow 1.0, slim 1.0 and wide 1.0 runs on an H100." in lines
 
 
 def test_driver_too_old_for_the_cuda_is_said_once(theirs, tmp_path):
