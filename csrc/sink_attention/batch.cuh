@@ -166,17 +166,18 @@ struct Padding {
 
 // Calls `run.operator()<T, D>()` with the call's element type and head dimension.
 template <class Run>
-void with_head_type(const Params& p, Run run) {
-  with_dtype(p.dtype, [&]<class T>() {
-    p.head_dim == 64 ? run.template operator()<T, 64>() : run.template operator()<T, 128>();
+auto with_head_type(const Params& p, Run run) {
+  return with_dtype(p.dtype, [&]<class T>() {
+    return p.head_dim == 64 ? run.template operator()<T, 64>() : run.template operator()<T, 128>();
   });
 }
 
 // Calls `run.operator()<T, D, Float8>()`, with the kind of cache too.
 template <class Run>
-void with_cache_type(const Params& p, Run run) {
-  with_head_type(p, [&]<class T, int D>() {
-    p.float8 ? run.template operator()<T, D, true>() : run.template operator()<T, D, false>();
+auto with_cache_type(const Params& p, Run run) {
+  return with_head_type(p, [&]<class T, int D>() {
+    return p.float8 ? run.template operator()<T, D, true>()
+                    : run.template operator()<T, D, false>();
   });
 }
 

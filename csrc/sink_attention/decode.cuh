@@ -8,7 +8,7 @@
 #pragma once
 
 #include "sink_attention/partial.cuh"
-#include "sink_attention/routing.h"
+#include "sink_attention/routing.cuh"
 #include "sink_attention/warp_mma.cuh"
 
 namespace archwheel::sink_attention {
@@ -63,13 +63,26 @@ struct DecodeShared {
 // memory, then a sequence's blocks of 16 rows.
 struct DecodeGrid {
   int decode_tokens;
+  bool is_beside_prefill;
   Divisor kv_heads;
   Divisor width;  // teams per sequence and range of keys
 
-  DecodeGrid(const Params& p, int tokens)
-      : decode_tokens(tokens),
+  DecodeGrid(const Params& p, DecodeShare share)
+      : decode_tokens(share.tokens),
+        is_beside_prefill(share.is_beside_prefill),
         kv_heads(p.kv_heads),
-        width(p.kv_heads * ceil_div(tokens * p.group.value, kDecodeRows)) {}
+        width(p.kv_heads * ceil_div(share.tokens * p.group.value, kDecodeRows)) {}
+
+  // Decode shares no row with the prefill kernel before it, and so takes the SMs that it leaves.
+  // That kernel lets this one start only after its own wait, so the inputs are written by then.
+  __device__ void wait_for_inputs() const {
+    is_beside_prefill ? __threadfence() : wait_for_previous_kernel();
+  }
+
+  // Later kernels wait for this one alone, so it must not end before the prefill.
+  __device__ void outlast_prefill(bool is_last_block) const {
+    if (is_beside_prefill && is_last_block) wait_for_previous_kernel();
+  }
 
   __device__ bool serves(const Sequence& sequence) const {
     return sequence.tokens > 0 && sequence.tokens <= decode_tokens;

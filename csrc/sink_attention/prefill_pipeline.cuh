@@ -48,11 +48,13 @@ struct alignas(8) Step {
   static constexpr uint32_t kLast = 1 << 3;
   static constexpr uint32_t kMasked = 1 << 4;
   static constexpr uint32_t kStop = 1 << 5;
+  static constexpr uint32_t kOneRow = 1 << 6;
 
-  uint32_t flags;  // the low two bits name the row buffer
+  uint32_t flags;  // the low two bits name the row buffer, and the high ones count its rows
   int position;    // of the block's first row, counted from the tile's first key
 
   __device__ int buffer() const { return flags % kFirst; }
+  __device__ int rows() const { return flags / kOneRow; }
   __device__ bool is(uint32_t flag) const { return flags & flag; }
 };
 
@@ -182,7 +184,7 @@ class StageLoader {
   __device__ void announce(const Round& round, int key, Mbarrier& barrier) {
     const RowBlock& block = round.work.block;
     const bool first = step_ == 0;
-    const uint32_t flags = buffer() | (first ? Step::kFirst : 0) |
+    const uint32_t flags = buffer() | block.rows * Step::kOneRow | (first ? Step::kFirst : 0) |
                            (step_ == round.steps - 1 ? Step::kLast : 0) |
                            (block.needs_mask(p_, key, kKeys) ? Step::kMasked : 0);
     shared_.steps[stage_] = {flags, block.position(p_, 0) - key};

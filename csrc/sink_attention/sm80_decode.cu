@@ -46,7 +46,7 @@ __global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
   const Team team = {team_index * teams.warps.value, teams.warps.value};
   const int column = first_column + team_index;
   if (first_column == 0 && threadIdx.x < kWarpSize) Sequence::prefetch(p, index);
-  wait_for_previous_kernel();
+  grid.wait_for_inputs();
   allow_next_kernel();
   const Padding padding(p);
   const Piece piece = plan.slots == 0
@@ -68,6 +68,7 @@ __global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
     }
   });
   padding.clear<D>(p);
+  grid.outlast_prefill(blockIdx.x == gridDim.x - 1);
 }
 
 // The grid is (blocks for the rows of one sequence, some of the split sequences). Each row gets
@@ -160,8 +161,10 @@ SplitPlan plan_splits(const Params& p, const DecodeGrid& grid, const Teams& team
   const int multiprocessors = context.device().multiprocessors;
   const int64_t unsplit_blocks = int64_t{p.batch} * teams.blocks.value;
   const int min_share = unsplit_blocks > wave ? kMinShareOfWaves : kMinShare;
-  // One block each for most SMs keeps the memory busy; a finer cut would give only some a second.
-  const bool one_each = unsplit_blocks <= multiprocessors && 2 * unsplit_blocks > multiprocessors;
+  // One block each for most SMs keeps the memory busy, unless several read the same keys; a finer
+  // cut would give only some a second.
+  const bool one_each = grid.width.value == p.kv_heads && unsplit_blocks <= multiprocessors &&
+                        2 * unsplit_blocks > multiprocessors;
   const int blocks = one_each ? multiprocessors : unsplit_blocks > wave ? 2 * wave : wave;
   const int max_splits = p.max_visible_keys() / min_share;
   const int slots = std::min<int64_t>(blocks / teams.blocks.value, int64_t{p.batch} * max_splits);
@@ -175,8 +178,8 @@ SplitPlan plan_splits(const Params& p, const DecodeGrid& grid, const Teams& team
           reinterpret_cast<SplitSequence*>(scratch + partial_bytes), scratch};
 }
 
-void decode(const Params& p, int decode_tokens, Context& context) {
-  const DecodeGrid grid(p, decode_tokens);
+void decode(const Params& p, DecodeShare share, Context& context) {
+  const DecodeGrid grid(p, share);
   with_cache_type(p, [&]<class T, int D, bool Float8>() {
     constexpr int kSharedBytes = sizeof(SplitDecodeShared<D, Float8>);
     const Device& device = context.device();

@@ -5,7 +5,7 @@
 // puts the reads of the other stage before the copies that replace it.
 #include "common/launch.cuh"
 #include "sink_attention/prefill_grid.cuh"
-#include "sink_attention/routing.h"
+#include "sink_attention/routing.cuh"
 #include "sink_attention/warp_mma.cuh"
 
 namespace archwheel::sink_attention::sm80 {
@@ -148,7 +148,7 @@ __global__ __launch_bounds__(PrefillShape<D>::kThreads,
                                                     const PrefillGrid grid) {
   extern __shared__ uint4 memory[];
   wait_for_previous_kernel();
-  allow_next_kernel();
+  allow_next_kernel();  // only now: see DecodeGrid::wait_for_inputs()
   const Padding padding(p);
   const int piece = grid.kv_heads.divide(blockIdx.x);
   const PrefillWork work = grid.find(p, piece, blockIdx.x - piece * p.kv_heads);
@@ -185,8 +185,8 @@ void merge_prefill(const Params& p, const PrefillGrid& grid, Context& context) {
   });
 }
 
-void prefill(const Params& p, int decode_tokens, Context& context) {
-  with_cache_type(p, [&]<class T, int D, bool Float8>() {
+PrefillGrid prefill(const Params& p, int decode_tokens, Context& context) {
+  return with_cache_type(p, [&]<class T, int D, bool Float8>() {
     constexpr int kThreadsPerSm = 256;  // what the registers allow
     const int slots = context.device().multiprocessors * kThreadsPerSm / PrefillShape<D>::kThreads;
     const PrefillGrid grid(p, {decode_tokens, Divisor(kBlockRows)}, slots, context);
@@ -195,7 +195,7 @@ void prefill(const Params& p, int decode_tokens, Context& context) {
         {.grid = static_cast<unsigned>(grid.pieces * p.kv_heads),
          .block = PrefillShape<D>::kThreads},
         p, grid);
-    merge_prefill(p, grid, context);
+    return grid;
   });
 }
 

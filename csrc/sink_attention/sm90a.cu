@@ -1,4 +1,4 @@
-#include "sink_attention/routing.h"
+#include "sink_attention/routing.cuh"
 
 namespace archwheel::sink_attention::sm90a {
 

@@ -33,7 +33,7 @@ __global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
     fence_barrier_init();
   }
   arrive_cluster_relaxed();
-  wait_for_previous_kernel();
+  grid.wait_for_inputs();
   allow_next_kernel();
   const Padding padding(p);
   const RowBlock block = grid.rows_of(p, Sequence::load(p, blockIdx.z), blockIdx.y);
@@ -68,9 +68,10 @@ __global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
       return sender < splits ? Partial::load(shared.inbox[row - split + sender], quad) : Partial{};
     }).finish(shared.decode.sink_log2(team, row), block.address<T>(p, p.out, row), quad);
   });
+  grid.outlast_prefill(index == gridDim.z * gridDim.y * splits - 1);
 }
 
-void decode(const Params& p, int decode_tokens, Context& context) {
+void decode(const Params& p, DecodeShare share, Context& context) {
   constexpr int kMinSplitKeys = 128;
   // Past this, leaving one long sequence to a few blocks could lose more than a second launch
   // costs, unless they are enough to keep the memory busy. They are not if they must widen
@@ -78,7 +79,7 @@ void decode(const Params& p, int decode_tokens, Context& context) {
   constexpr int kMaxSplitKeys = 1024;
   constexpr int kSmsPerBusyBlock = 3;
   const int multiprocessors = context.device().multiprocessors;
-  const DecodeGrid grid(p, decode_tokens);
+  const DecodeGrid grid(p, share);
   const int64_t unsplit_blocks = int64_t{grid.width.value} * p.batch;
   const int keys = p.max_visible_keys();
   const unsigned splits = std::bit_floor<unsigned>(
@@ -86,7 +87,7 @@ void decode(const Params& p, int decode_tokens, Context& context) {
   const bool suits_any_length = !p.float8 && grid.width.value == p.kv_heads &&
                                 splits * grid.width.value * kSmsPerBusyBlock >= multiprocessors;
   if (splits < 2 || (keys / splits > kMaxSplitKeys && !suits_any_length)) {
-    return sm80::decode(p, decode_tokens, context);
+    return sm80::decode(p, share, context);
   }
   with_cache_type(p, [&]<class T, int D, bool Float8>() {
     const LaunchShape shape = {.grid = dim3(splits, grid.width.value, p.batch),
@@ -94,7 +95,7 @@ void decode(const Params& p, int decode_tokens, Context& context) {
                                .cluster = splits};
     if (!launch<cluster_decode_kernel<T, D, Float8>, sizeof(ClusterShared<D, Float8>)>(
             context, shape, p, grid)) {
-      sm80::decode(p, decode_tokens, context);
+      sm80::decode(p, share, context);
     }
   });
 }

@@ -6,7 +6,7 @@
 
 #include "common/launch.cuh"
 #include "sink_attention/prefill_pipeline.cuh"
-#include "sink_attention/routing.h"
+#include "sink_attention/routing.cuh"
 
 namespace archwheel::sink_attention::sm90a {
 
@@ -14,8 +14,12 @@ template <class T, class Shape>
 class Multiplier {
  public:
   __device__ Multiplier(const Params& p, const PrefillGrid& grid, PrefillShared<Shape>& shared,
-                        int warpgroup)
-      : p_(p), grid_(grid), shared_(shared), warpgroup_(warpgroup) {}
+                        int warp)
+      : p_(p),
+        grid_(grid),
+        shared_(shared),
+        warp_(warp),
+        warpgroup_(warp * kWarpSize / kWarpgroupSize) {}
 
   __device__ void run() {
     Step step = wait_for_step(0);
@@ -29,7 +33,7 @@ class Multiplier {
 #pragma unroll 1
     for (uint32_t count = 0; !step.is(Step::kStop); ++count) {
       const int stage = count % kStages;
-      weigh(step);
+      if (warp_ * kWarpRows < step.rows()) weigh(step);
       const Step next = wait_for_step(count + 1);
       take_turn();
       if (next.is(Step::kStop)) [[unlikely]] {
@@ -144,10 +148,11 @@ class Multiplier {
   const Params& p_;
   const PrefillGrid& grid_;
   PrefillShared<Shape>& shared_;
+  const int warp_;
   const int warpgroup_;
   Softmax<T, D, kKeys> softmax_;
   typename Softmax<T, D, kKeys>::Scores scores_;
-  typename Softmax<T, D, kKeys>::Weights weights_;
+  typename Softmax<T, D, kKeys>::Weights weights_ = {};
 };
 
 template <class T, class Shape>
@@ -169,8 +174,8 @@ __global__ __launch_bounds__(Shape::kThreads,
     prefetch_tensor_map(plan.v);
   }
   shared.init_barriers();
-  allow_next_kernel();
   wait_for_previous_kernel();
+  allow_next_kernel();  // only now: see DecodeGrid::wait_for_inputs()
   shared.schedule.sort(p, plan.grid, shared.stages[0].k.panels[0][0]);
   fence_async_proxy();
   __syncthreads();
@@ -188,7 +193,7 @@ __global__ __launch_bounds__(Shape::kThreads,
     padding.clear<Shape::D>(p, warp * gridDim.x + blockIdx.x,
                             kMultiplyingThreads / kWarpSize * gridDim.x);
     sync_named_barrier(kSinksBarrier, kMultiplyingThreads);
-    Multiplier<T, Shape>(p, plan.grid, shared, warp * kWarpSize / kWarpgroupSize).run();
+    Multiplier<T, Shape>(p, plan.grid, shared, warp).run();
   }
 }
 
@@ -212,7 +217,7 @@ bool suits_tensor_copies(const Params& p) {
 }
 
 template <class T, class Shape>
-void prefill_with(const Params& p, int decode_tokens, Context& context) {
+PrefillGrid prefill_with(const Params& p, int decode_tokens, Context& context) {
   if (!suits_tensor_copies<Shape>(p)) return sm80::prefill(p, decode_tokens, context);
   const int block_tokens = Shape::kRows / p.group.value;
   const int block_rows = block_tokens * p.group.value;
@@ -238,7 +243,7 @@ void prefill_with(const Params& p, int decode_tokens, Context& context) {
   const unsigned blocks = std::min(plan.grid.pieces * p.kv_heads, slots);
   launch<prefill_kernel<T, Shape>, sizeof(PrefillShared<Shape>)>(
       context, {.grid = blocks, .block = Shape::kThreads}, p, plan);
-  sm80::merge_prefill(p, plan.grid, context);
+  return plan.grid;
 }
 
 // The busiest SM's work, counted in keys, with blocks of this shape.
@@ -259,8 +264,8 @@ float longest_work(const Params& p, int decode_tokens, int slots) {
   return std::max(longest, rounds * mean) + rounds * PrefillGrid::kStartCost;
 }
 
-void prefill(const Params& p, int decode_tokens, Context& context) {
-  with_head_type(p, [&]<class T, int D>() {
+PrefillGrid prefill(const Params& p, int decode_tokens, Context& context) {
+  return with_head_type(p, [&]<class T, int D>() {
     if constexpr (D == 64) {
       // More warpgroups take less time for each row and key. Fewer waste less on short sequences
       // and windows, and spread a small batch over more SMs.
@@ -274,10 +279,10 @@ void prefill(const Params& p, int decode_tokens, Context& context) {
       const float shortest = kShortTimePerKey * longest_work<Short>(p, decode_tokens, slots);
       if (shortest < std::min(medium, tall))
         return prefill_with<T, Short>(p, decode_tokens, context);
-      medium < tall ? prefill_with<T, Medium>(p, decode_tokens, context)
-                    : prefill_with<T, Tall>(p, decode_tokens, context);
+      return medium < tall ? prefill_with<T, Medium>(p, decode_tokens, context)
+                           : prefill_with<T, Tall>(p, decode_tokens, context);
     } else {
-      prefill_with<T, PrefillShape<D, 64, 3>>(p, decode_tokens, context);
+      return prefill_with<T, PrefillShape<D, 64, 3>>(p, decode_tokens, context);
     }
   });
 }
