@@ -17,9 +17,9 @@ __device__ inline To as(From value) {
 
 // Calls `run.operator()<T>()` with the type of a 16-bit `dtype`.
 template <class Run>
-void with_dtype(Dtype dtype, Run run) {
-  dtype == Dtype::kBfloat16 ? run.template operator()<Bfloat16>()
-                            : run.template operator()<Float16>();
+auto with_dtype(Dtype dtype, Run run) {
+  return dtype == Dtype::kBfloat16 ? run.template operator()<Bfloat16>()
+                                   : run.template operator()<Float16>();
 }
 
 // Reading a float takes two steps, so that other work can run while the load is in flight.

@@ -178,6 +178,20 @@ __device__ inline void store_if(bool condition, void* address, uint4 value) {
       : "memory");
 }
 
+__device__ inline void store_if(bool condition, void* address, uint2 value) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v2.b32 [%1], {%2, %3}; }" ::"r"(
+                   int{condition}),
+               "l"(address), "r"(value.x), "r"(value.y)
+               : "memory");
+}
+
+__device__ inline void store_if(bool condition, void* address, uint32_t value) {
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(int{condition}),
+      "l"(address), "r"(value)
+      : "memory");
+}
+
 __device__ inline void prefetch_l2(const void* source) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(source));
 }
@@ -201,13 +215,13 @@ inline constexpr int kMostPolls = 1 << 26;
 
 // Waits for another block. If that never comes, the launch ends in an error instead of hanging.
 // Acquiring empties L1, so a long wait is spent on plain reads.
-template <int MostPolls = kMostPolls, class Word>
+template <int MostPolls = kMostPolls, int PauseNs = 20, class Word>
 __device__ inline void wait_until_equal(const Word* word, Word value) {
   if (load_acquire(word) == value) return;
 #pragma unroll 1
   for (int polls = 0; polls < MostPolls; ++polls) {
     if (*static_cast<const volatile Word*>(word) == value && load_acquire(word) == value) return;
-    __nanosleep(20);
+    __nanosleep(PauseNs);
   }
   __trap();
 }

@@ -55,6 +55,13 @@ __device__ inline void wgmma(float (&sum)[Tiles][4], MatrixDescriptor a, MatrixD
   WgmmaShape<8 * Tiles>::template run<T, TransposeB>(sum, a.bits(), b.bits(), accumulate);
 }
 
+// The same for a (64 x 32, e5m2) and b (32 x N, e4m3). It adds with only 14 bits of precision.
+template <int Tiles>
+__device__ inline void wgmma_float8(float (&sum)[Tiles][4], const uint32_t (&a)[4],
+                                    MatrixDescriptor b, bool accumulate) {
+  WgmmaShape<8 * Tiles>::run_float8(sum, a, b.bits(), accumulate);
+}
+
 // Between writing a wgmma's registers and starting it.
 __device__ inline void fence_wgmma() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 

@@ -54,15 +54,16 @@ struct WgmmaShape;
 #define ARCHWHEEL_SUMS_240 ARCHWHEEL_SUMS_224, ARCHWHEEL_TILE(28), ARCHWHEEL_TILE(29)
 #define ARCHWHEEL_SUMS_256 ARCHWHEEL_SUMS_240, ARCHWHEEL_TILE(30), ARCHWHEEL_TILE(31)
 
-#define ARCHWHEEL_TYPED_WGMMA(N, TYPE, ADD, OPERANDS, ...)                                  \
+#define ARCHWHEEL_TYPED_WGMMA(N, TYPES, ADD, OPERANDS, ...)                                 \
   asm volatile("{ .reg .pred add; setp.ne.b32 add, %" #ADD ", 0;"                           \
-               "wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE              \
+               "wgmma.mma_async.sync.aligned.m64n" #N TYPES                                 \
                " {" ARCHWHEEL_NAMES_##N "}, " OPERANDS "; }"                                \
                : ARCHWHEEL_SUMS_##N : "r"(int{accumulate}), "l"(b), "n"(TransposeB), __VA_ARGS__)
 
 #define ARCHWHEEL_WGMMA(N, ...)                                                             \
-  if constexpr (std::is_same_v<T, Bfloat16>) ARCHWHEEL_TYPED_WGMMA(N, "bf16", __VA_ARGS__); \
-  else ARCHWHEEL_TYPED_WGMMA(N, "f16", __VA_ARGS__)
+  if constexpr (std::is_same_v<T, Bfloat16>)                                                \
+    ARCHWHEEL_TYPED_WGMMA(N, "k16.f32.bf16.bf16", __VA_ARGS__);                             \
+  else ARCHWHEEL_TYPED_WGMMA(N, "k16.f32.f16.f16", __VA_ARGS__)
 
 // After N come the numbers of the seven operands that follow the N / 2 sums.
 #define ARCHWHEEL_DEFINE_WGMMA(N, ADD, B, TRANSPOSE, A0, A1, A2, A3)                        \
@@ -79,6 +80,13 @@ struct WgmmaShape;
       ARCHWHEEL_WGMMA(N, ADD,                                                               \
                       "{%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}, %" #B ", add, 1, 1, %"     \
                       #TRANSPOSE, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));              \
+    }                                                                                       \
+    template <int TransposeB = 0>                                                           \
+    __device__ static void run_float8(float (&sum)[N / 8][4], const uint32_t (&a)[4],       \
+                                      uint64_t b, bool accumulate) {                        \
+      ARCHWHEEL_TYPED_WGMMA(N, "k32.f32.e5m2.e4m3", ADD,                                    \
+                            "{%" #A0 ", %" #A1 ", %" #A2 ", %" #A3 "}, %" #B ", add, 1, 1", \
+                            "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                    \
     }                                                                                       \
   };
 

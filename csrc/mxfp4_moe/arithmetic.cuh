@@ -39,28 +39,35 @@ struct PackedTile {
   }
 };
 
-// Bytes `First` and `First + 2` of `scales` as powers of two. The byte 254 becomes T's largest.
-template <class T, int First>
+// Two bytes of `scales` as powers of two. The byte 254 becomes T's largest.
+template <class T, int First, int Second = First + 2>
 __device__ inline Pair<T> scale_pair(uint32_t scales) {
   if constexpr (std::is_same_v<T, Bfloat16>) {
+    static_assert(Second == First + 2);
     return as<Pair<T>>((First == 0 ? scales << 7 : scales >> 1) & 0x7f807f80);
   } else {
     constexpr uint32_t kZeroScales = 0x00010001 * (254 - 30);
-    const uint32_t bytes = __byte_perm(scales, 0, First == 0 ? 0x4240 : 0x4341);
+    const uint32_t bytes = __byte_perm(scales, 0, 0x4040 + First + (Second << 8));
     const uint32_t clamped = as<uint32_t>(__hmax2(as<__half2>(bytes), as<__half2>(kZeroScales)));
     return as<Pair<T>>((clamped - kZeroScales) << 10);
   }
 }
 
-// Columns 2 * index and 2 * index + 1 of a word. A code's two exponent bits become T's lowest, so
-// that its subnormal 0.5 is a subnormal of T, and one multiplication then scales it.
+// Columns 2 * index and 2 * index + 1 of a word, with their signs at bit 15 of each half and their
+// other bits at 6 to 8. What lies between is left over from other codes.
+__device__ inline uint32_t move_pair(uint32_t word, int index) {
+  return index < 3 ? __funnelshift_r(word, word, 3 * index) : (word & 0x001b001b) * 0x4108;
+}
+
+// A code's two exponent bits become T's lowest, so that its subnormal 0.5 is a subnormal of T, and
+// one multiplication then scales it.
 template <class T>
 __device__ inline uint32_t decode_pair(uint32_t word, int index, Pair<T> scale) {
-  const uint32_t moved =
-      index < 3 ? __funnelshift_r(word, word, 3 * index) : (word & 0x001b001b) * 0x4108;
-  const uint32_t bits = std::is_same_v<T, Bfloat16>
-                            ? moved & 0x81c081c0
-                            : (moved & 0x01c001c0) * 8 + (moved & 0x80008000);
+  const uint32_t moved = move_pair(word, index);
+  // Float16 wants the magnitudes three bits higher, which is where the move before left them.
+  const uint32_t higher = index == 1 || index == 2 ? move_pair(word, index - 1) : moved * 8;
+  const uint32_t bits = std::is_same_v<T, Bfloat16> ? moved & 0x81c081c0
+                                                    : (higher & 0x0e000e00) | (moved & 0x80008000);
   return as<uint32_t>(__hmul2(as<Pair<T>>(bits), scale));
 }
 
@@ -105,16 +112,20 @@ __device__ inline float4 quad_sums(const StripSums<Groups>& sums, int group, int
           sums[1][group][2 + parity]};
 }
 
-// What turns the sums of four rows into W x + b.
-struct QuadTerms {
-  float factor[kQuadRows];
-  float bias[kQuadRows];
+// What turns the sums of a few rows into W x + b.
+template <int Rows>
+struct RowTerms {
+  float factor[Rows];
+  float bias[Rows];
+
+  __device__ float apply(int row, float sum) const { return sum * factor[row] + bias[row]; }
 
   __device__ float4 apply(float4 sums) const {
-    return {sums.x * factor[0] + bias[0], sums.y * factor[1] + bias[1],
-            sums.z * factor[2] + bias[2], sums.w * factor[3] + bias[3]};
+    return {apply(0, sums.x), apply(1, sums.y), apply(2, sums.z), apply(3, sums.w)};
   }
 };
+
+using QuadTerms = RowTerms<kQuadRows>;
 
 // A strip's exponents and biases, a row to a lane. They stay raw until they are used, so that a
 // main loop can run while they load.
@@ -128,15 +139,20 @@ class StripTerms {
   }
 
   __device__ QuadTerms quad(int index, Dtype bias_dtype) const {
+    return rows<kQuadRows>(index * kQuadRows, bias_dtype);
+  }
+
+  template <int Rows>
+  __device__ RowTerms<Rows> rows(int first, Dtype bias_dtype) const {
     // 2^(exponent - 128), since decoding doubles the codes of a row's largest block.
     const float factor =
         __uint_as_float(exponent_ > 1 ? (exponent_ - 1) << 23 : 0x200000 << exponent_);
     const float bias = float_from_bits(bias_, bias_dtype);
-    QuadTerms terms;
+    RowTerms<Rows> terms;
 #pragma unroll
-    for (int row = 0; row < kQuadRows; ++row) {
-      terms.factor[row] = __shfl_sync(kAllLanes, factor, index * kQuadRows + row);
-      terms.bias[row] = __shfl_sync(kAllLanes, bias, index * kQuadRows + row);
+    for (int row = 0; row < Rows; ++row) {
+      terms.factor[row] = __shfl_sync(kAllLanes, factor, first + row);
+      terms.bias[row] = __shfl_sync(kAllLanes, bias, first + row);
     }
     return terms;
   }
@@ -146,16 +162,16 @@ class StripTerms {
   uint32_t bias_;
 };
 
+__device__ inline float activate(float gate, float up, const Params& p) {
+  gate = min_or_nan(gate, p.limit);
+  up = min_or_nan(max_or_nan(up, -p.limit), p.limit);
+  const float gated = gate * fast_reciprocal(1 + fast_exp2(gate * (-kLog2E * p.alpha)));
+  return gated * up + gated;
+}
+
 // The two channels that four gate and up rows give.
-template <class T>
-__device__ inline uint32_t activate(float4 rows, const Params& p) {
-  const auto channel = [&](float gate, float up) {
-    gate = min_or_nan(gate, p.limit);
-    up = min_or_nan(max_or_nan(up, -p.limit), p.limit);
-    const float gated = gate * fast_reciprocal(1 + fast_exp2(gate * (-kLog2E * p.alpha)));
-    return gated * up + gated;
-  };
-  return pack_pair<T>(channel(rows.x, rows.y), channel(rows.z, rows.w));
+__device__ inline float2 activate(float4 rows, const Params& p) {
+  return {activate(rows.x, rows.y, p), activate(rows.z, rows.w, p)};
 }
 
 template <class T>

@@ -60,7 +60,7 @@ void call(Tensor x_tensor, Tensor gate_up_tiles, Tensor gate_up_exponents, Tenso
           Tensor down_tiles_tensor, Tensor down_exponents, Tensor down_bias,
           std::optional<Tensor> router_logits, std::optional<Tensor> topk_ids,
           std::optional<Tensor> topk_weights, int64_t top_k, double alpha, double limit,
-          Tensor out_tensor, std::string variant) {
+          Tensor out_tensor, std::string variant, bool mxfp8) {
   const Argument x("x", x_tensor);
   const Argument down_tiles("experts.down_tiles", down_tiles_tensor, x);
   const Argument out("out", out_tensor, x);
@@ -104,7 +104,8 @@ void call(Tensor x_tensor, Tensor gate_up_tiles, Tensor gate_up_exponents, Tenso
               .intermediate = static_cast<int>(intermediate),
               .alpha = static_cast<float>(alpha),
               .limit = static_cast<float>(limit),
-              .dtype = x.float_dtype()},
+              .dtype = x.float_dtype(),
+              .mxfp8 = mxfp8},
              context);
 }
 

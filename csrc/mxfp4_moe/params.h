@@ -58,6 +58,7 @@ struct Params {
   float alpha;
   float limit;
   Dtype dtype;
+  bool mxfp8;  // whether both projections take their inputs rounded to 8 bits
 };
 
 }  // namespace archwheel::mxfp4_moe

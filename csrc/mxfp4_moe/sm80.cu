@@ -1,172 +1,57 @@
-// The sorted path's GEMMs with mma.sync. Each of a block's four warps multiplies two strips by the
-// whole batch, so a weight is decoded once and a token fragment feeds eight MMAs. The main loop is
-// compiled for each batch width. Weights and tokens arrive through a ring of cp.async stages.
-//
-// Order: each thread waits for its own copies. One block barrier then shows that stage to all, and
-// puts the reads of the stage before it ahead of the copies that replace it.
-#include "common/launch.cuh"
+// 16-bit arithmetic for mma_gemm.cuh, and the choice between the two paths.
+#include <stdexcept>
+
 #include "mxfp4_moe/direct.h"
-#include "mxfp4_moe/sorted_tasks.cuh"
+#include "mxfp4_moe/mma_gemm.cuh"
+#include "mxfp4_moe/variants.h"
 
 namespace archwheel::mxfp4_moe::sm80 {
 
-using namespace sorted;
-
-constexpr int kWarpStrips = 2;
-constexpr int kThreads = kTaskStrips / kWarpStrips * kWarpSize;
-constexpr int kBlocksPerSm = 2;
-constexpr int kBatchUnits = 5;
-// Two blocks fit an SM with 100 KiB.
-constexpr int kRingBytes = 48 * 1024;
-
-// The weights go first, so that no width needs registers for offsets of its own.
-template <int Units>
-struct Stage {
-  uint8_t weights[kTaskStrips][kStripPanelBytes];
-  uint8_t tokens[Units * kUnitBytes];
-};
-
-// A narrow batch gets more stages, and needs them: it spends less time on each.
-struct Shared {
-  uint8_t ring[kRingBytes];
-  Task task;
-};
-
-using WarpSums = StripSums<kBatchUnits * kUnitGroups>[kWarpStrips];
-
-// Copies a task's panels to the ring, one for each call.
-class Loader {
- public:
-  __device__ Loader(const Params& p, const Work& work, const Task& task)
-      : tokens_(task.inputs(work) + threadIdx.x * kVectorBytes), panel_bytes_(work.panel_bytes) {
-    const Weights& weights = task.weights(p);
-    const int strip = task.first_strip + threadIdx.x / kStripThreads;
-    weights_ = strip_tiles(weights, task.expert, strip) + offset_in_strip();
-    bytes_left_ = weights.blocks * kTileBytes;
-    has_strip_ = strip < weights.strips;
-  }
-
-  template <int Units>
-  __device__ void load_next(Stage<Units>& stage) {
-    static_assert(kThreads * kVectorBytes == kUnitBytes);
-    if (bytes_left_ > 0) {
-      const uint32_t tokens = shared_address(stage.tokens) + threadIdx.x * kVectorBytes;
-#pragma unroll
-      for (int unit = 0; unit < Units; ++unit) {
-        copy_async(tokens + unit * kUnitBytes, tokens_ + unit * kUnitBytes);
-      }
-      const uint32_t weights =
-          shared_address(stage.weights[threadIdx.x / kStripThreads]) + offset_in_strip();
-      const int end = has_strip_ ? min(bytes_left_, kStripPanelBytes) - offset_in_strip() : 0;
-#pragma unroll
-      for (int offset = 0; offset < kStripPanelBytes; offset += kStripThreads * kVectorBytes) {
-        if (offset < end) copy_async(weights + offset, weights_ + offset);
-      }
-    }
-    commit_copies();
-    tokens_ += panel_bytes_;
-    weights_ += kStripPanelBytes;
-    bytes_left_ -= kStripPanelBytes;
-  }
-
- private:
-  static constexpr int kStripThreads = kThreads / kTaskStrips;
-
-  __device__ static int offset_in_strip() { return threadIdx.x % kStripThreads * kVectorBytes; }
-
-  const uint8_t* tokens_;
-  const uint8_t* weights_;
-  int64_t panel_bytes_;
-  int bytes_left_;
-  bool has_strip_;
-};
-
-template <class T, int Units>
-__device__ __forceinline__ void multiply_block(WarpSums& sums, const Stage<Units>& stage, int warp,
-                                               int block) {
-  Fragments weights[kWarpStrips];
-#pragma unroll
-  for (int i = 0; i < kWarpStrips; ++i) {
-    decode<T>(PackedTile::from_shared(stage.weights[warp * kWarpStrips + i] + block * kTileBytes),
-              weights[i]);
-  }
-  const int slot = lane_index() % kGroupTokens;
-  const uint32_t address = shared_address(stage.tokens) + slot * kPanelRowBytes +
-                           input_vector_offset(slot, block * 4 + lane_index() / kGroupTokens);
-#pragma unroll
-  for (int group = 0; group < Units * kUnitGroups; ++group) {
-    uint32_t tokens[4];
-    load_matrices(tokens, address + group * kGroupTokens * kPanelRowBytes);
-#pragma unroll
-    for (int i = 0; i < kWarpStrips; ++i) multiply_group<T>(sums[i], group, weights[i], tokens);
-  }
-}
-
-template <class T, int Units>
-__device__ __forceinline__ void multiply(WarpSums& sums, Loader& loader, Shared& shared, int blocks,
-                                         int warp, bool has_strips) {
-  constexpr int kStages = kRingBytes / sizeof(Stage<Units>);
-  auto* stages = reinterpret_cast<Stage<Units>*>(shared.ring);
-#pragma unroll 1
-  for (int stage = 0; stage < kStages - 1; ++stage) loader.load_next(stages[stage]);
-#pragma unroll 1
-  for (unsigned panel = 0; panel * kPanelBlocks < blocks; ++panel) {
-    wait_for_copies<kStages - 2>();
-    __syncthreads();
-    loader.load_next(stages[(panel + kStages - 1) % kStages]);
-    if (!has_strips) continue;
-    const Stage<Units>& stage = stages[panel % kStages];
-    multiply_block<T, Units>(sums, stage, warp, 0);
-    if (panel * kPanelBlocks + 1 < blocks) multiply_block<T, Units>(sums, stage, warp, 1);
-  }
-}
+using namespace mma_gemm;
 
 template <class T>
-__global__ __launch_bounds__(kThreads,
-                             kBlocksPerSm) void gemm_kernel(const __grid_constant__ Params p,
-                                                            const Work work) {
-  extern __shared__ uint4 memory[];
-  auto& shared = *reinterpret_cast<Shared*>(memory);
-  const int warp = warp_index();
-  wait_for_previous_kernel();
-  while (true) {
-    if (threadIdx.x == 0) shared.task = draw_task(p, work);
-    __syncthreads();
-    const Task& task = shared.task;
-    if (task.units == 0) return;
-    const Weights& weights = task.weights(p);
-    const int strip = task.first_strip + warp * kWarpStrips;
-    Loader loader(p, work, task);
-    WarpSums sums = {};
-    with_units<kBatchUnits>(task.units, [&]<int Units>() {
-      multiply<T, Units>(sums, loader, shared, weights.blocks, warp, strip < weights.strips);
-    });
-    // Loaded only now, because SM 10.0 and later have no registers to spare in the main loop.
-    const StripTerms terms[kWarpStrips] = {
-        {weights, task.expert, min(strip, weights.strips - 1)},
-        {weights, task.expert, min(strip + 1, weights.strips - 1)}};
+struct Math {
+  static constexpr int kUnitInputBytes = kUnitBytes;
+
+  template <int Units>
+  __device__ __forceinline__ static void multiply_block(WarpSums& sums,
+                                                        const Stage<Units, kUnitBytes>& stage,
+                                                        int warp, int block) {
+    Fragments weights[kWarpStrips];
 #pragma unroll
     for (int i = 0; i < kWarpStrips; ++i) {
-      if (strip + i < weights.strips) store_strip<T>(p, work, task, strip + i, terms[i], sums[i]);
+      decode<T>(PackedTile::from_shared(stage.weights[warp * kWarpStrips + i] + block * kTileBytes),
+                weights[i]);
     }
-    __syncthreads();
-    if (threadIdx.x == 0) {
-      announce_strips(work, task, min(kTaskStrips, weights.strips - task.first_strip));
+    const int slot = lane_index() % kGroupTokens;
+    const uint32_t address = shared_address(stage.tokens) + slot * kPanelRowBytes +
+                             input_vector_offset(slot, block * 4 + lane_index() / kGroupTokens);
+#pragma unroll
+    for (int group = 0; group < Units * kUnitGroups; ++group) {
+      uint32_t tokens[4];
+      load_matrices(tokens, address + group * kGroupTokens * kPanelRowBytes);
+#pragma unroll
+      for (int i = 0; i < kWarpStrips; ++i) multiply_group<T>(sums[i], group, weights[i], tokens);
     }
   }
-}
 
-void run_sorted(const Params& p, Context& context) {
-  const Work work = sort(p, kBatchUnits, context);
-  const unsigned blocks = kBlocksPerSm * context.device().multiprocessors;
-  with_dtype(p.dtype, [&]<class T>() {
-    launch<gemm_kernel<T>, sizeof(Shared)>(context, {.grid = blocks, .block = kThreads}, p, work);
-  });
-  combine(p, work, context);
-}
+  __device__ __forceinline__ static void store(const Params& p, const Work& work, const Task& task,
+                                               int strip, const StripTerms (&terms)[kWarpStrips],
+                                               const WarpSums& sums) {
+#pragma unroll
+    for (int i = 0; i < kWarpStrips; ++i) {
+      if (strip + i >= task.weights(p).strips) continue;
+      store_strip<T>(p, work, task, strip + i, terms[i], sums[i]);
+    }
+  }
+};
 
 void run(const Params& p, Context& context) {
-  direct::suits(p) ? direct::run(p, context) : run_sorted(p, context);
+  if (p.mxfp8) throw std::invalid_argument("variant 'sm80' has no 8-bit kernel; pass mxfp8=False");
+  if (direct::suits(p)) return direct::run(p, context);
+  const Work work = sort(p, kBatchUnits, context);
+  with_dtype(p.dtype, [&]<class T>() { launch_gemm<Math<T>>(p, work, context); });
+  combine(p, work, context);
 }
 
 }  // namespace archwheel::mxfp4_moe::sm80

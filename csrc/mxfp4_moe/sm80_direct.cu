@@ -119,7 +119,8 @@ __device__ inline void store_strip(const Params& p, const Work& work, const Shar
     if (task.is_down) {
       reinterpret_cast<float4*>(work.expert_outputs)[index] = terms.apply(total);
     } else {
-      reinterpret_cast<uint32_t*>(work.activations)[index] = activate<T>(terms.apply(total), p);
+      const float2 channels = activate(terms.apply(total), p);
+      reinterpret_cast<uint32_t*>(work.activations)[index] = pack_pair<T>(channels.x, channels.y);
     }
   }
 }

@@ -14,9 +14,10 @@
 
 namespace archwheel::mxfp4_moe::sorted {
 
-inline constexpr int kTaskStrips = 8;
 inline constexpr int kUnitGroups = kUnitSlots / kGroupTokens;
 inline constexpr int kVectorBytes = sizeof(uint4);
+inline constexpr int kVectorColumns = 8;
+inline constexpr int kPanelVectors = kPanelColumns / kVectorColumns;
 inline constexpr int kStripPanelBytes = kPanelBlocks * kTileBytes;
 
 // Whatever the call's dtype: before its routing weight, an output may lie outside float16's range.
@@ -52,13 +53,14 @@ struct Task {
 };
 
 // For one thread. Returns once the task's inputs are written.
+template <int TaskStrips, bool RoundsApart = false>
 __device__ inline Task draw_task(const Params& p, const Work& work) {
   int index = atomicAdd(&work.queue->next_task, 1);
   const int batch_count = __ldcg(&work.queue->batch_count);
-  const int gate_up_tasks = batch_count * ceil_div(p.gate_up.strips, kTaskStrips);
+  const int gate_up_tasks = batch_count * ceil_div(p.gate_up.strips, TaskStrips);
   Task task = {.is_down = index >= gate_up_tasks};
   if (task.is_down) index -= gate_up_tasks;
-  const int batch_tasks = ceil_div(task.weights(p).strips, kTaskStrips);
+  const int batch_tasks = ceil_div(task.weights(p).strips, TaskStrips);
   task.batch = index / batch_tasks;
   if (task.batch >= batch_count) return task;
 
@@ -66,8 +68,12 @@ __device__ inline Task draw_task(const Params& p, const Work& work) {
   task.expert = batch.expert;
   task.first_slot = batch.first_slot;
   task.units = batch.units;
-  task.first_strip = index % batch_tasks * kTaskStrips;
-  if (task.is_down) wait_until_equal(&work.batches[task.batch].finished_strips, p.gate_up.strips);
+  task.first_strip = index % batch_tasks * TaskStrips;
+  if (task.is_down) {
+    const Batch& progress = work.batches[task.batch];
+    RoundsApart ? wait_until_equal(&progress.rounded_slots, task.units * kUnitSlots)
+                : wait_until_equal(&progress.finished_strips, p.gate_up.strips);
+  }
   return task;
 }
 
@@ -85,29 +91,36 @@ __device__ __forceinline__ void with_units(int units, Run run) {
   run.template operator()<MaxUnits>();
 }
 
-// A warp stores its strip: gate-up results as the down projection's inputs, down results plainly.
+// Calls `visit(group, parity)` for each of the lane's tokens, as quad_sums() numbers them.
+template <int Groups, class Visit>
+__device__ __forceinline__ void for_each_token(const Task& task, Visit visit) {
+#pragma unroll
+  for (int group = 0; group < Groups; ++group) {
+    if (group % kUnitGroups == 0 && group >= task.units * kUnitGroups) break;
+#pragma unroll
+    for (int parity = 0; parity < 2; ++parity) visit(group, parity);
+  }
+}
+
+// A warp stores its strip: down results plainly, and gate-up results as the down projection's
+// inputs.
 template <class T, int Groups>
 __device__ inline void store_strip(const Params& p, const Work& work, const Task& task, int strip,
                                    const StripTerms& strip_terms, const StripSums<Groups>& sums) {
   const int quad = lane_index() / 4;
   const int slot = task.first_slot + lane_index() % 4 * 2;
   const QuadTerms terms = strip_terms.quad(quad, task.weights(p).bias_dtype);
-  const auto for_each_token = [&](auto store) {
-#pragma unroll
-    for (int group = 0; group < Groups; ++group) {
-      if (group % kUnitGroups == 0 && group >= task.units * kUnitGroups) break;
-#pragma unroll
-      for (int parity = 0; parity < 2; ++parity) {
-        store((group * kGroupTokens + parity) * kPanelRowBytes, parity,
-              terms.apply(quad_sums(sums, group, parity)));
-      }
-    }
+  const auto store_each = [&](auto store) {
+    for_each_token<Groups>(task, [&](int group, int parity) {
+      store((group * kGroupTokens + parity) * kPanelRowBytes, parity,
+            terms.apply(quad_sums(sums, group, parity)));
+    });
   };
   const int64_t slot_offset = static_cast<int64_t>(slot) * kPanelRowBytes;
   if (task.is_down) {
     uint8_t* target = work.tokens + strip / kPanelBlocks * work.panel_bytes + slot_offset +
                       (strip % kPanelBlocks * kStripQuads + quad) * sizeof(uint2);
-    for_each_token([&](int offset, int, float4 rows) {
+    store_each([&](int offset, int, float4 rows) {
       *reinterpret_cast<uint2*>(target + offset) = pack_quad<ExpertOutput>(rows);
     });
   } else {
@@ -118,8 +131,9 @@ __device__ inline void store_strip(const Params& p, const Work& work, const Task
                    word / 4 % 4 * sizeof(uint32_t);
     uint8_t* const targets[] = {row + input_vector_offset(slot, vector),
                                 row + input_vector_offset(slot + 1, vector)};
-    for_each_token([&](int offset, int parity, float4 rows) {
-      *reinterpret_cast<uint32_t*>(targets[parity] + offset) = activate<T>(rows, p);
+    store_each([&](int offset, int parity, float4 rows) {
+      const float2 channels = activate(rows, p);
+      *reinterpret_cast<uint32_t*>(targets[parity] + offset) = pack_pair<T>(channels.x, channels.y);
     });
   }
 }

@@ -14,7 +14,7 @@ VARIABLE = "ARCHWHEEL_MOE_ACTIVATIONS"
 
 # A pair is one of a token's choices of expert. With fewer than this many for each expert, reading
 # the weights bounds the call, and 8 bits would cost accuracy for nothing.
-MIN_PAIRS_PER_EXPERT = {"sm90a": 128}
+MIN_PAIRS_PER_EXPERT = {"sm90a": 192}
 DEFAULT_MIN_PAIRS_PER_EXPERT = 32
 
 
