@@ -64,10 +64,9 @@ __device__ inline uint32_t move_pair(uint32_t word, int index) {
 template <class T>
 __device__ inline uint32_t decode_pair(uint32_t word, int index, Pair<T> scale) {
   const uint32_t moved = move_pair(word, index);
-  // Float16 wants the magnitudes three bits higher, which is where the move before left them.
-  const uint32_t higher = index == 1 || index == 2 ? move_pair(word, index - 1) : moved * 8;
-  const uint32_t bits = std::is_same_v<T, Bfloat16> ? moved & 0x81c081c0
-                                                    : (higher & 0x0e000e00) | (moved & 0x80008000);
+  const uint32_t bits = std::is_same_v<T, Bfloat16>
+                            ? moved & 0x81c081c0
+                            : (moved & 0x01c001c0) * 8 + (moved & 0x80008000);
   return as<uint32_t>(__hmul2(as<Pair<T>>(bits), scale));
 }
 

@@ -28,7 +28,6 @@ __device__ inline TokenTile& token_tile(uint8_t* inputs, const Work& work, int u
 
 // Columns 4 * index to 4 * index + 3 of a word, each code in bits 2 to 5 of a byte.
 __device__ inline uint32_t spread_codes(uint32_t word, int index) {
-  constexpr int kHighBytes = 0x7531;
   const uint32_t low = move_pair(word, 2 * index);
   const uint32_t high = move_pair(word, 2 * index + 1);
   return (__byte_perm(low << 4, high << 4, kHighBytes) & 0x1c1c1c1c) |

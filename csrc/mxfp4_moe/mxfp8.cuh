@@ -6,6 +6,9 @@
 
 namespace archwheel::mxfp4_moe {
 
+// For __byte_perm: the high bytes of two pairs of 16-bit values.
+inline constexpr int kHighBytes = 0x7531;
+
 // The bits of |value|. They order as the magnitudes do, with NaN on top.
 __device__ inline uint32_t magnitude(float value) { return __float_as_uint(value) & 0x7fffffff; }
 

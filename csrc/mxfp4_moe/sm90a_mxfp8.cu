@@ -19,6 +19,19 @@ constexpr int kStageBlocks = slot_scaled::kWidePanels * kPanelBlocks;
 
 using Operands = uint32_t[kStageBlocks][4];
 
+// Columns 4 * index to 4 * index + 3 of a word, as e5m2. This is decode_pair<Float16> in two fewer
+// instructions a word, for which the mma.sync kernel has no registers.
+__device__ inline uint32_t decode_quad(uint32_t word, int index, __half scale) {
+  const auto decode = [&](int pair) {
+    const uint32_t moved = move_pair(word, pair);
+    // The magnitudes belong three bits higher, which is where the move before left them.
+    const uint32_t higher = pair == 1 || pair == 2 ? move_pair(word, pair - 1) : moved * 8;
+    const uint32_t bits = (higher & 0x0e000e00) | (moved & 0x80008000);
+    return as<uint32_t>(__hmul2(as<__half2>(bits), {scale, scale}));
+  };
+  return __byte_perm(decode(2 * index), decode(2 * index + 1), kHighBytes);
+}
+
 // A lane's two rows of a stage.
 struct PackedRows {
   uint2 codes[kStageBlocks];
@@ -37,17 +50,13 @@ struct PackedRows {
   }
 
   __device__ void decode(Operands& operands) const {
-    const auto top_bytes = [](uint32_t word, int index, __half scale) {
-      return __byte_perm(decode_pair<Float16>(word, 2 * index, {scale, scale}),
-                         decode_pair<Float16>(word, 2 * index + 1, {scale, scale}), 0x7531);
-    };
 #pragma unroll
     for (int block = 0; block < kStageBlocks; ++block) {
       const __half2 scale = scale_pair<Float16, 0, 1>(scales[block]);
 #pragma unroll
       for (int index = 0; index < 2; ++index) {
-        operands[block][2 * index] = top_bytes(codes[block].x, index, scale.x);
-        operands[block][2 * index + 1] = top_bytes(codes[block].y, index, scale.y);
+        operands[block][2 * index] = decode_quad(codes[block].x, index, scale.x);
+        operands[block][2 * index + 1] = decode_quad(codes[block].y, index, scale.y);
       }
     }
     pin_registers(operands);
