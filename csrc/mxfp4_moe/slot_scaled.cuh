@@ -1,5 +1,5 @@
 // 8-bit inputs for wgmma, which has no time to apply a scale for each block: every block of a slot
-// is stored under the slot's largest scale. e4m3 is a float, so that changes no value within 2^14
+// is stored under the slot's largest scale. e4m3 is a float, so that changes no value within 2^13
 // of the slot's largest.
 //
 // 128 columns of a slot take the place of the first of their two 16-bit panels, and a row is filled

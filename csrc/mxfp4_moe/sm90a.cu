@@ -1,4 +1,5 @@
-// 16-bit arithmetic for wgmma_gemm.cuh, and the choice between the paths.
+// 16-bit arithmetic for wgmma_gemm.cuh, and the choice between the paths. A warp decodes a block
+// of its strip while the wgmma of the block before is still running.
 #include "mxfp4_moe/direct.h"
 #include "mxfp4_moe/variants.h"
 #include "mxfp4_moe/wgmma_gemm.cuh"

@@ -1,7 +1,7 @@
 // The sorted path's GEMMs with wgmma. One warp draws tasks and fills a ring of stages with tensor
-// and bulk copies. Each warp of two warpgroups decodes one strip into registers, as the A operand,
-// while the wgmma of the block before is still running; the batch is the B operand, straight from
-// shared memory. The main loop is compiled for each batch width.
+// and bulk copies. Each warp of two warpgroups decodes its rows into registers, as the A operand;
+// the batch is the B operand, straight from shared memory. The main loop is compiled for each
+// batch width.
 //
 // Order: `filled` puts a stage's copies and its task before their reads. A thread arrives at
 // `drained` once the wgmma has ended that took its weights from registers, so no read is in flight,
