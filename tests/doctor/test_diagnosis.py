@@ -18,6 +18,7 @@ from archwheel.runtime.choice import Setup, choose
 from archwheel.runtime.support import Cause, Rejection
 from archwheel.runtime.triton_probe import Assembler
 from tests.index.wheels import CPU, manifest_for
+from tests.ops.wheels import planned_setup
 
 INSTALL = "archwheel install --index file:///index/"
 ASSEMBLER = Assembler("/ptxas", "12.9", "TRITON_PTXAS_PATH", "3.6.0", "sm_86")
@@ -260,3 +261,20 @@ def test_another_packages_error_stays_one_line_of_text():
     text = to_text(diagnose(facts))
     assert "\x1b" not in text
     assert text.count("\n    Fix: ") == 1
+
+
+def test_it_shows_which_gpus_get_8_bit_activations_and_what_the_others_lack():
+    manifest = planned_setup("8.6;9.0;12.0").manifest
+    diagnosis = diagnose(machine("8.6 8.9 9.0 12.1", None, manifest=manifest))
+    assert diagnosis.ok
+    rows = [op for op in json.loads(to_json(diagnosis))["ops"] if op["features"]]
+    found = {op["sm"]: (each["variant"], each["cause"]) for op in rows for each in op["features"]}
+    assert found == {
+        "8.6": (None, "no-kernel"),
+        "8.9": (None, "not-built"),
+        "9.0": ("sm90a", None),
+        "12.1": ("sm120f", None),
+    }
+    text = to_text(diagnosis)
+    assert "mxfp8 activations: variant sm120f, sm_120f" in text
+    assert re.search(rf"no mxfp8 activations: .*\(SM 8.9\).*Fix: .*{INSTALL}", text)

@@ -68,9 +68,12 @@ def test_16_bits_would_not_pass(backend):
 
 @dtypes
 def test_every_batch_width(dtype, backend):
-    counts = [16 * units - units % 3 for units in range(1, 9)] + [0, 1, 128, 129, 200, 256, 400]
+    """The widest batch of any variant is 288. The largest counts make several batches."""
+    counts = [16 * units - units % 3 for units in range(1, 21)] + [0, 1, 289, 576, 700]
     ids = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts)).cuda()[:, None]
-    check(batch(len(ids), top_k=1, given_routing=True, dtype=dtype) | {"topk_ids": ids}, backend)
+    experts = pack(small_checkpoint(len(counts)))
+    inputs = batch(len(ids), experts, top_k=1, given_routing=True, dtype=dtype)
+    check(inputs | {"topk_ids": ids}, backend)
 
 
 def test_one_three_and_five_blocks(backend):

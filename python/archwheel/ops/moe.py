@@ -62,7 +62,7 @@ def mxfp4_moe(
 
     def run_cuda(variant: str) -> None:
         op = compiled_op("mxfp4_moe")
-        op(x, *experts.tensors, *routing, top_k, alpha, limit, result, variant, *[True] * mxfp8)
+        op(x, *experts.tensors, *routing, top_k, alpha, limit, result, variant, mxfp8)
 
     def run_triton() -> None:
         from archwheel.ops import triton_launch
