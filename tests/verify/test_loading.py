@@ -404,6 +404,7 @@ def test_image_is_judged_by_its_own_system(kit, toolkit, tmp_path):
             "gap",
             "platform-tag",
         ),
+        ("secure_getenv", "core.so", {"tag": f"py3-none-manylinux1_{CPU}"}, "runs", None),
         ("puts", "core.so", {"tag": "py3-none-linux_ppc64le"}, "broken", "platform-tag"),
         (
             "puts",

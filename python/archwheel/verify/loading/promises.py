@@ -15,6 +15,8 @@ from archwheel.verify.sources.distribution import Distribution
 _NAMED_ABI = re.compile(r"cxx11\.?abi(true|false)?", re.IGNORECASE)
 _NAMED_CUDA = re.compile(r"(?<![a-z])cu(?:da)?(1\d)")
 _CUDART = re.compile(r"libcudart\.so\.(\d+)")
+# CUDA 11 runs on nothing older, so a tag that promises older systems misleads nobody about them.
+_OLDEST_GLIBC_WITH_CUDA = (2, 17)
 # Every torch from 2.7 on has the C++11 ABI.
 _TORCHES_WITH_OLD_ABI = [
     f"{major}.{minor}.{patch}"
@@ -41,7 +43,7 @@ def _platform(library: Loaded, platforms: Sequence[str]) -> Iterator[Cause]:
         yield Cause(Kind.NAMED_CPU, (cpu,), min(tags), library.name)
     elif promised := [(tag.glibc, name) for name, tag in tags.items() if tag.glibc]:
         oldest, name = min(promised)
-        if glibc and glibc > oldest:
+        if glibc and glibc > max(oldest, _OLDEST_GLIBC_WITH_CUDA):
             yield Cause(Kind.NAMED_GLIBC, (dotted(glibc),), name, library.name)
 
 
