@@ -2,26 +2,23 @@
 
 import re
 import subprocess
-import sys
-import zipfile
 from functools import cache
 
 import pytest
 
 from archwheel.build.miscompiles import odd_descriptors
-from archwheel.formats.manifest import LIBRARY_PATH
 from archwheel.project.table import kernel_table
 from tests.binary.oracle import cuobjdump
-from tests.build.toy_tree import ROOT, archwheel, manifest_of
+from tests.build.toy_tree import FAMILIES, MXFP8_SMS, ROOT, archwheel
 
 FAULTS = ROOT / "tests/build/sources/faults.cu"
-FAMILIES = ("8.6", "9.0", "10.0", "12.1")
 # What a variant exists for. A compiler that fell back on something else would still be correct.
 TENSOR_CORES, BULK_COPIES = r"\b\w*MMA\b", r"\b(UTMALDG|UBLKCP)\b"
 MADE_FOR = {
     "sm80": [TENSOR_CORES, r"\bLDGSTS\b"],
     "sm90": [TENSOR_CORES, BULK_COPIES],
     "sm90_227k": [TENSOR_CORES, BULK_COPIES],
+    "sm120f": [r"\bQMMA\.SF\.16832\.F32\.E2M1\.E4M3\.E8\b"],
     "sm90a": [r"\b[HQ]GMMA\b", BULK_COPIES],
 }
 LOCAL_MEMORY = r"\b(LDL|STL)\b"
@@ -46,23 +43,9 @@ def kernels_with(pattern, kernels):
     return [name for name, listing in kernels.items() if re.search(pattern, listing)]
 
 
-@pytest.fixture(scope="module")
-def builds(built_wheel, made_once, tmp_path_factory):
-    """Each family's manifest and library. Only what the README's wheel lacks is compiled."""
-    wheels = [built_wheel]
-    if lacking := [sm for sm in FAMILIES if sm not in map(str, manifest_of(built_wheel).targets)]:
-        # A folder of its own: another list in the same one would undo the README's build.
-        command = [sys.executable, "-m", "archwheel", "build", ROOT, "--arch", ";".join(lacking)]
-        command += ["--build-dir", ROOT / "build/families", "--out"]
-        built = made_once("families", lambda out: subprocess.run([*command, out], check=True))
-        wheels += built.glob("*.whl")
-    found = {}
-    for wheel in wheels:
-        with zipfile.ZipFile(wheel) as archive:
-            library = archive.extract(LIBRARY_PATH, tmp_path_factory.mktemp("library"))
-        manifest = manifest_of(wheel)
-        found |= {str(sm): (sm, manifest, library) for sm in manifest.targets}
-    yield found
+@pytest.fixture(autouse=True, scope="module")
+def freed_disassembly():
+    yield
     _disassembly.cache_clear()
 
 
@@ -79,7 +62,7 @@ def test_every_variant_is_compiled(builds):
     }
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES + MXFP8_SMS)
 def test_no_kernel_keeps_anything_in_local_memory(builds, family):
     sm, _, library = builds[family]
     stack_bytes = re.findall(r"Function (\S+):\n.*STACK:(\d+)", cuobjdump("-res-usage", library))
@@ -88,7 +71,7 @@ def test_no_kernel_keeps_anything_in_local_memory(builds, family):
     assert kernels_with(LOCAL_MEMORY, listings(library, sm.number)) == []
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES + MXFP8_SMS)
 def test_no_copy_has_an_odd_descriptor(builds, family):
     sm, _, library = builds[family]
     kernels = listings(library, sm.number)
@@ -96,7 +79,7 @@ def test_no_copy_has_an_odd_descriptor(builds, family):
     assert kernels_with(ODD_DESCRIPTOR, kernels) == []
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", FAMILIES + MXFP8_SMS)
 def test_each_variant_has_the_instructions_that_it_is_for(builds, family):
     sm, manifest, library = builds[family]
     kernels = listings(library, sm.number)
@@ -104,6 +87,20 @@ def test_each_variant_has_the_instructions_that_it_is_for(builds, family):
         own = {kernel: kernels[kernel] for kernel in variant.kernels if kernel in kernels}
         for pattern in MADE_FOR.get(name, [TENSOR_CORES]):
             assert kernels_with(pattern, own), f"{op}'s {name} has no {pattern} on {sm}"
+
+
+@pytest.mark.parametrize(
+    ("family", "variant", "instruction"),
+    [
+        *((sm, "sm89", r"\bQMMA\.16832\.F32\.E4M3\.E4M3\b") for sm in ("8.9", "12.0", "12.1")),
+        ("9.0", "sm90a", r"\bQGMMA\b.*E4M3"),
+    ],
+)
+def test_8_bit_activations_reach_8_bit_tensor_cores(builds, family, variant, instruction):
+    """Elsewhere ptxas turns the 8-bit mma.sync into conversions and 16-bit ones."""
+    sm, manifest, library = builds[family]
+    found = kernels_with(instruction, listings(library, sm.number))
+    assert set(found) & set(variants_on(sm, manifest)["mxfp4_moe", variant].kernels)
 
 
 @pytest.fixture(scope="module")
