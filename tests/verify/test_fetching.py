@@ -195,6 +195,7 @@ def test_local_wheel_that_was_built_again_is_not_taken_from_the_cache(libraries,
     [
         ("app\nkernels=1.0", "line 2"),
         ("-r absent.txt", "no such file"),
+        ("~a\0p\0p\0", "UTF-8"),
         ("# nothing", "no package"),
         ("-e .", "source code"),
     ],

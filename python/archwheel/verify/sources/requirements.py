@@ -94,6 +94,8 @@ def _read(path: Path, found: Requirements, into: list[str], seen: set[Path]) -> 
         name = _OPTIONS.get(option[1], option[1]) if option else None
         value = option[2].strip("\"'") if option else ""
         try:
+            if "\0" in line:
+                raise _Refusal("it is not text; save the file as UTF-8")
             if name in ("--requirement", "--constraint"):
                 other = _beside(path, value)
                 if other is None or not other.is_file():
