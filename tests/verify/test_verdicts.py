@@ -9,6 +9,7 @@ from archwheel.arch.sm import Sm
 from archwheel.errors import GapError, InputError
 from archwheel.slicing import slice_wheel
 from archwheel.verify import render_text, require_verified
+from tests.binary.samples import run
 from tests.verify.helpers import install, verdicts, verify, wheel_of
 
 
@@ -162,3 +163,12 @@ def test_manifest_of_a_sliced_wheel_names_the_targets(theirs, tmp_path):
     stale = {"toy-1.0.dist-info/archwheel.json": cut.manifest.to_json()}
     report = verify(wheel_of(tmp_path, {"toy/k.so": theirs / "mixed.so", **stale}))
     assert [problem.code for problem in report.problems] == ["manifest-mismatch"]
+
+
+def test_nvidias_code_for_others_to_link_is_no_gap(toolkit, tmp_path):
+    (source := tmp_path / "a.cu").write_text("__device__ int twice(int x) { return 2 * x; }")
+    as_lto_ir = ["-fatbin", "-rdc=true", "-gencode=arch=compute_90,code=lto_90"]
+    run(toolkit.nvcc, *as_lto_ir, source, "-o", code := tmp_path / "a.fatbin")
+    for name, verdict in ("nvidia_nvshmem_cu13", "doubt"), ("toy", "gap"):
+        install(site := tmp_path / name, name, {"lib/device.ltoir.fatbin": code})
+        assert list(verify(site, "9.0").verdicts.values()) == [verdict]

@@ -1,6 +1,7 @@
 """Every problem and doubt of each distribution in an input."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from archwheel.arch.sm import Sm
@@ -98,7 +99,12 @@ def _device_problems(
 ) -> Iterator[Problem]:
     used = [library for library in libraries if library.path not in loading.unused]
     own = [parts[each.path] for each in used if each.path in parts]
-    yield from weigh(own, setting.targets, setting.driver, loading.unloadable)
+    # NVIDIA ships device functions as LTO-IR, for others to link into their own kernels.
+    to_link = {each.path for each in used if each.opaque_bytes and not each.image_bytes}
+    for problem in weigh(own, setting.targets, setting.driver, loading.unloadable):
+        if problem.status and problem.library in to_link and is_nvidias(owner.name, ""):
+            problem = replace(problem, code="compiled-at-run-time", verdict=Verdict.DOUBT)
+        yield problem
     running = [
         each for each in used if each.path not in loading.unloadable and not each.cuda_too_new
     ]
