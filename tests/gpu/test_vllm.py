@@ -12,6 +12,7 @@ from tests.integrations.gpt_oss import NO_ROUTING, assert_within_rounding
 from tests.integrations.vllm.engine import (
     N_GRAM_DRAFTS,
     accepted_drafts,
+    assert_served_by_the_plugin,
     engine_and_expected_logits,
 )
 
@@ -71,7 +72,8 @@ def check_engine(folder, mode, layout, **options):
         **MODES[mode],
         **options,
     )
-    assert all(name in log for name in ("CUSTOM", "ArchwheelMoEMethod", layout, "takes 7 of 7"))
+    assert_served_by_the_plugin(log)
+    assert layout in log
     assert ("Graph capturing finished" in log) == (mode != "eager")
     assert_within_rounding(logits, expected, float8_cache=options.get("kv_cache_dtype") == "fp8")
     return log

@@ -5,9 +5,11 @@ import os
 import re
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import torch
+from packaging.version import Version
 
 from benchmarks.serving.server import OFFLINE
 
@@ -49,6 +51,13 @@ def engine_and_expected_logits(
     is_float8 = options.get("kv_cache_dtype") == "fp8"
     expected = stock_logits(checkpoint, prompts, completions, float8_cache=is_float8)
     return logits, expected, engine.stdout
+
+
+def assert_served_by_the_plugin(log):
+    assert "archwheel serves gpt-oss's attention and experts" in log
+    assert "fused-A takes 7 of 7 projections" in log
+    if Version(version("vllm")) >= Version("0.35"):  # the first to list each layer's back end
+        assert "CUSTOM" in log and "ArchwheelMoEMethod" in log
 
 
 def accepted_drafts(log):

@@ -7,6 +7,7 @@ from tests.integrations.gpt_oss import NO_ROUTING, assert_within_rounding
 from tests.integrations.vllm.engine import (
     N_GRAM_DRAFTS,
     accepted_drafts,
+    assert_served_by_the_plugin,
     engine_and_expected_logits,
 )
 
@@ -25,8 +26,7 @@ def test_two_ranks_generate_what_stock_transformers_does(tmp_path):
         enforce_eager=True,
         compilation_config={"custom_ops": ["none"]},
     )
-    assert "CUSTOM" in log and "ArchwheelMoEMethod" in log
-    assert "fused-A takes 7 of 7 projections" in log
+    assert_served_by_the_plugin(log)
     assert_within_rounding(logits, expected)
 
 
