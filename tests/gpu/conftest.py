@@ -6,6 +6,8 @@ Inputs and error bounds come from `archwheel.selftest.cases`.
 """
 
 import os
+from contextlib import nullcontext
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -57,13 +59,23 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
 
 
-@pytest.fixture(autouse=True, scope="session")
-def only_the_test_cards_sms():
-    """With ARCHWHEEL_TEST_CARD=KIB,SMS, the current stream owns that many SMs."""
-    if sms := os.environ.get("ARCHWHEEL_TEST_CARD", "").partition(",")[2]:
-        from tests.gpu.few_sms import stream_on
+@cache
+def small_stream(sms):
+    from tests.gpu.few_sms import stream_on
 
-        torch.cuda.set_stream(stream_on(int(sms), large_clusters=False))
+    return stream_on(sms, large_clusters=False)
+
+
+@pytest.fixture(autouse=True)
+def only_the_test_cards_sms(request):
+    """With ARCHWHEEL_TEST_CARD=KIB,SMS, a kernel's test runs on a stream that owns that many SMs.
+
+    The other tests get only such a card's grids, since this GPU's cuBLAS fails on that stream.
+    """
+    sms = os.environ.get("ARCHWHEEL_TEST_CARD", "").partition(",")[2]
+    is_held = sms and request.node.get_closest_marker("op")
+    with torch.cuda.stream(small_stream(int(sms))) if is_held else nullcontext():
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -61,7 +61,7 @@ def test_no_memory_for_scratch_is_torchs_own_error_and_quiet(op, capfd):
     if op == "mxfp4_moe":
         inputs = small_inputs(op, "cuda", size=400_000)
     else:
-        inputs = cases.attention_inputs([(100, 60000)], head_dim=128)
+        inputs = cases.attention_inputs([(32, 60000)], head_dim=128)
     out = call(op, inputs)
     wanted = out.clone()
     torch.cuda.empty_cache()
