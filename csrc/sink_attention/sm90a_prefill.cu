@@ -265,6 +265,12 @@ float longest_work(const Params& p, int decode_tokens, int slots) {
 }
 
 PrefillGrid prefill(const Params& p, int decode_tokens, Context& context) {
+  // A few short blocks end sooner than tensor copies take to get under way.
+  constexpr int kShortWindow = 128, kFewRowsPerSm = 32;
+  const int64_t rows = int64_t{p.tokens} * p.kv_heads * p.group.value;
+  if (p.window <= kShortWindow && rows <= kFewRowsPerSm * context.device().multiprocessors) {
+    return sm80::prefill(p, decode_tokens, context);
+  }
   return with_head_type(p, [&]<class T, int D>() {
     if constexpr (D == 64) {
       // More warpgroups take less time for each row and key. Fewer waste less on short sequences

@@ -357,6 +357,7 @@ def small_batch_for_each_kernel(head_dim, dtype):
         ([(270, 2000)], {}),
         ([(20, 2000)], {}),
         ([(100, 300)], {"window": 128}),
+        ([(100, 300)], {"window": 130}),
         ([(40, 70)], {"page_size": 5}),
         # Each fills the GPU with blocks of one height.
         ([(24, 24)] * sms, {}),
