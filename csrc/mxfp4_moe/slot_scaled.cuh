@@ -15,8 +15,8 @@ using namespace sorted;
 
 inline constexpr int kWidePanels = 2;
 
-// For one warp, on a row of T that `load(vector)` reads. Calls `store(offset, rounded)` for each
-// 16 columns; the offset is that of their panel.
+// For one warp, on a row of T that `load(vector)` reads. Returns the row's scale. Every lane
+// calls `store(is_inside, offset, rounded)` for each 16 columns; the offset is that of their panel.
 template <class T, int VectorsAtOnce, class Load, class Store>
 __device__ __forceinline__ float round_row(const Work& work, int columns, Load load, Store store) {
   const int vectors = columns / kVectorColumns;

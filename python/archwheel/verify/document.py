@@ -1,4 +1,4 @@
-"""The JSON report. schema.json, beside this file, describes it."""
+"""The JSON report. report/schema.json describes it."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def render_json(report: Report, *, kernels: bool = False) -> str:
 
 
 def json_schema() -> str:
-    return files(__package__).joinpath("schema.json").read_text("utf-8")
+    return files(__package__).joinpath("report/schema.json").read_text("utf-8")
 
 
 def _by_sm(verdicts: Mapping[Sm, Verdict]) -> dict[str, Verdict]:
