@@ -3,13 +3,15 @@
 import os
 import subprocess
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
+from typing import IO
 
 import nox
 from nox.command import CommandFailed
 
 from archwheel.build.fetch import uv_environment
-from archwheel.errors import ToolchainError
+from archwheel.errors import ToolchainError, download_advice, is_disk_full
 from archwheel.project.stacks import find_stack
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -27,18 +29,29 @@ def group(name: str) -> list[str]:
 def install(session: nox.Session, *arguments: str) -> None:
     """Installs with uv, which downloads torch once for all sessions, and failing that with pip."""
     session.env.update(uv_environment())
-    try:
-        if session.venv_backend == "none" or not Path(session.bin, "uv").exists():
-            session.install("uv")
+    # In memory, since the disk may be full.
+    with os.fdopen(os.memfd_create("errors"), "w+", errors="replace") as errors:
+        python = partial(session.run_install, "python", "-m", stderr=errors)
         try:
-            session.run_install("python", "-m", "uv", "pip", "install", "--quiet", *arguments)
+            if session.venv_backend == "none" or not Path(session.bin, "uv").exists():
+                session.install("uv", stderr=errors)
+            try:
+                python("uv", "pip", "install", "--quiet", *arguments)
+            except CommandFailed:
+                if is_disk_full(_whole(errors)):
+                    raise
+                session.warn(f"{_whole(errors)}uv failed; trying pip, which reads its own settings")
+                errors.truncate(errors.seek(0))
+                python("ensurepip", silent=True)
+                python("pip", "install", *arguments)
         except CommandFailed:
-            session.warn("uv failed; trying pip, which reads its own settings")
-            session.run_install("python", "-m", "ensurepip", silent=True)
-            session.run_install("python", "-m", "pip", "install", *arguments)
-    except CommandFailed:
-        session.warn("Check the connection and the package index settings, then run it again.")
-        raise SystemExit(ToolchainError.exit_code) from None
+            session.warn(f"{_whole(errors)}{download_advice(_whole(errors))}")
+            raise SystemExit(ToolchainError.exit_code) from None
+
+
+def _whole(file: IO[str]) -> str:
+    file.seek(0)
+    return file.read()
 
 
 def run_on_checkout(session: nox.Session, command: str) -> None:

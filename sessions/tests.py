@@ -7,6 +7,7 @@ _PYTEST = ["python", "-m", "pytest", "--numprocesses=auto", "--maxprocesses=4", 
 _INSTALLER_TESTS = [
     "tests/build/test_installers.py",
     "tests/build/test_fetch.py",
+    "tests/build/test_full_disk.py",
     "tests/pipeline/test_dependencies.py",
     "tests/pipeline/test_steps.py",
 ]

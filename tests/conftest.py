@@ -32,6 +32,21 @@ def require_tool():
     return find
 
 
+@pytest.fixture
+def on_small_disk(require_tool):
+    """on_small_disk(folder, *command) runs it with a real file system of 256 KiB at that folder."""
+    private = [require_tool("unshare"), "--map-root-user", "--mount"]
+    if subprocess.run([*private, "true"], capture_output=True).returncode:
+        pytest.skip("this system lets no user make a mount namespace")
+    mount = ["sh", "-c", 'mount -t tmpfs -o size=256k small "$0" && exec "$@"']
+
+    def run(folder, *command):
+        folder.mkdir(exist_ok=True)
+        return subprocess.run([*private, *mount, folder, *command], capture_output=True, text=True)
+
+    return run
+
+
 @pytest.fixture(scope="module")
 def browser(require_tool):
     from playwright.sync_api import sync_playwright

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from archwheel.build.process import locked, run_tool, say, step
 from archwheel.cache import cache_folder
-from archwheel.errors import ToolchainError
+from archwheel.errors import ToolchainError, download_advice, is_disk_full
 from archwheel.folders import make_folder
 
 _CONDA_CLIENTS = ("micromamba", "mamba", "conda")
@@ -67,19 +67,21 @@ def install(
     env: Mapping[str, str] | None = None,
     undo: Callable[[], None] = lambda: None,
 ) -> None:
-    """`pip install ARGUMENTS` for that Python, by uv or else by pip. `undo` runs between them."""
+    """`pip install ARGUMENTS` for that Python, by uv or else by pip. `undo` follows a failure."""
     failures: list[str] = []
     for command in _installers(python, cpu):
         if failures:
             say("  uv failed; trying pip, which reads its own settings")
-            undo()
         try:
             run_tool([*command, *arguments], env={**uv_environment(), **(env or {})})
             return
         except ToolchainError as error:
             failures.append(str(error))
+            undo()
+            if is_disk_full(failures[-1]):
+                break
     failures = failures or ["neither uv nor pip is installed"]
-    advice = "Check the connection and the package index settings, then run the build again."
+    advice = download_advice(failures[-1])
     raise ToolchainError("\n".join([f"cannot fetch {name}:", *failures, advice]))
 
 
@@ -98,7 +100,8 @@ def from_conda_forge(name: str, pins: Sequence[str], otherwise: str) -> Path:
             try:
                 run_tool([client, "create", "--yes", "--prefix", folder, *channel, *pins])
             except ToolchainError as error:
-                raise ToolchainError(f"{error}\nTry again, or {otherwise}.") from error
+                advice = f"{download_advice(str(error))} Or {otherwise}."
+                raise ToolchainError(f"{error}\n{advice}") from error
 
     return cached_folder(name, sorted(pins), fill)
 

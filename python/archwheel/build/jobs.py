@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from archwheel.errors import InputError
+from archwheel.errors import InputError, is_disk_full
 
 _GIB = 1 << 30
 _BYTES_PER_JOB = 2 * _GIB
@@ -36,7 +36,7 @@ def exhausted(output: str, status: int, jobs: int) -> str | None:
     if status < 0 or _KILLED.search(output):
         fix = f"set MAX_JOBS={jobs // 2}" if jobs > 1 else "free some memory"
         return f"a compiler was killed, most likely for lack of memory; {fix}"
-    if "No space left on device" in output:
+    if is_disk_full(output):
         return "the disk is full; free some space"
     return None
 

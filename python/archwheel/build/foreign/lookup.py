@@ -9,7 +9,7 @@ from typing import Any
 
 from archwheel.build.fetch import from_pypi, uv_environment
 from archwheel.build.process import run_tool
-from archwheel.errors import InputError, ToolchainError
+from archwheel.errors import InputError, ToolchainError, download_advice
 from archwheel.project.stacks import lock
 from archwheel.verify.sources.download import Link
 
@@ -43,8 +43,7 @@ def _resolve(requirement: str, only: str, kind: str) -> dict[str, Any]:
             said = str(error).partition("\n")[2]
             if "No solution found" not in said:
                 raise ToolchainError(
-                    f"cannot look {requirement} up:\n{said}\n"
-                    "Check the connection and the package index settings."
+                    f"cannot look {requirement} up:\n{said}\n{download_advice(said)}"
                 ) from error
             raise InputError(
                 f"the package index has no {kind} of {requirement}; check the name and the "

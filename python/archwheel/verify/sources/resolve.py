@@ -18,7 +18,7 @@ from typing import Any
 from packaging.utils import canonicalize_name
 
 from archwheel.cache import cache_folder
-from archwheel.errors import InputError, ToolchainError
+from archwheel.errors import InputError, ToolchainError, download_advice, is_disk_full
 from archwheel.runtime.index_url import without_credentials
 from archwheel.verify.names import printable
 from archwheel.verify.sources import download, locks
@@ -34,7 +34,7 @@ _UV_INDEX_KEYS = (
     "no-index",
 )
 _PIP_RUNNER = Path(__file__).with_name("run_pip.py")
-_NETWORK_FAILED = re.compile(r"Retrying \(|Failed to fetch|error sending request|No space left")
+_NETWORK_FAILED = re.compile(r"Retrying \(|Failed to fetch|error sending request")
 
 
 def resolve(
@@ -222,9 +222,11 @@ def _run(
             for line in result.stderr.splitlines()
             if line.strip()
         ]
-        failure = ToolchainError if _NETWORK_FAILED.search(result.stderr) else InputError
-        raise failure(
-            "\n  ".join([f"cannot resolve {name} from wheels alone, for {selection}:", *lines[-8:]])
-            + "\nCheck the name, the index settings, --python and --cpu; "
+        heading = f"cannot resolve {name} from wheels alone, for {selection}:"
+        said = "\n  ".join([heading, *lines[-8:]])
+        if is_disk_full(result.stderr) or _NETWORK_FAILED.search(result.stderr):
+            raise ToolchainError(f"{said}\n{download_advice(result.stderr)}")
+        raise InputError(
+            f"{said}\nCheck the name, the index settings, --python and --cpu; "
             "--no-deps leaves its dependencies out."
         )
