@@ -1,10 +1,12 @@
 """Will it load? Each answer about an environment is held against a real import there."""
 
 import json
+import re
 import subprocess
 import sys
 import tarfile
 import venv
+from collections import Counter
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -12,6 +14,7 @@ import pytest
 
 from archwheel.arch.sm import Sm
 from archwheel.verify import render_text
+from archwheel.verify.loading import families
 from tests.binary.samples import run
 from tests.verify.helpers import verify
 from tests.verify.packages import CPU, as_bytes, docker_files, package_files, tar_of, wheel_of
@@ -131,6 +134,19 @@ def lent_by_a_dependency(kit):
     return package(kit.extension("helper"), "import base\nfrom . import core")
 
 
+def loaded_by_a_dependencys_dependency(kit, requirement="inner"):
+    helper = kit.library("libinner.so")
+    code = "import ctypes\nctypes.CDLL(__path__[0] + '/libinner.so')"
+    kit.install("inner", {"inner/__init__.py": code, "inner/libinner.so": helper})
+    first = "import inner" * (requirement == "inner")
+    kit.install("base", {"base/__init__.py": first}, requires=[requirement])
+    return package(kit.extension("helper", helper), "import base\nfrom . import core")
+
+
+def left_to_a_dependencys_extra(kit):
+    return loaded_by_a_dependencys_dependency(kit, 'inner; extra == "test"')
+
+
 def builds_for_several_pythons(kit):
     core = kit.extension()
     builds = {f"toy/core.cpython-3{minor}-{CPU}-linux-gnu.so": core for minor in (MINOR, MINOR + 1)}
@@ -197,6 +213,8 @@ def no_torch(kit):
         (vendored, "runs", None, ""),
         (loaded_by_hand, "runs", None, ""),
         (lent_by_a_dependency, "runs", None, ""),
+        (loaded_by_a_dependencys_dependency, "runs", None, ""),
+        (left_to_a_dependencys_extra, "broken", "library-not-found", "libinner.so"),
         (builds_for_several_pythons, "runs", None, ""),
         (optional_back_end, "gap", "library-not-found", "libabsent.so.4"),
         (required_back_end, "broken", "library-not-found", "libabsent.so.4"),
@@ -395,6 +413,7 @@ def test_image_is_judged_by_its_own_system(kit, toolkit, tmp_path):
     ("needed", "file", "wheel", "verdict", "code"),
     [
         (IN_TORCH, "core.abi3.so", {}, "runs", None),
+        ("cpuinfo_get_packages", "core.abi3.so", {}, "runs", None),
         ("_Z11launch_gemmPfi", "core.abi3.so", {}, "broken", "undefined-symbol"),
         ("_ZN4base4initEv", "core.abi3.so", {"requires": ["base"]}, "runs", None),
         (
@@ -432,6 +451,17 @@ def test_bare_wheel_against_its_name_and_requirements(kit, needed, file, wheel, 
     path = wheel_of(kit.folder, "toy", {f"toy/{file}": kit.extension(needed, *LINK_TORCH)}, **wheel)
     found, causes = outcome(path)
     assert (found, list(causes)) == (verdict, [code] if code else [])
+
+
+@pytest.mark.parametrize("library", ["libc10.so", "libtorch_cpu.so"])
+def test_a_bare_wheel_may_use_each_family_of_functions_that_torch_exports(library):
+    listing = subprocess.check_output(["nm", "-D", "--defined-only", TORCH / "lib" / library])
+    names = re.findall(r" T (\S+)", listing.decode())
+    known = families.TORCH_SYMBOL, families.AMBIENT_SYMBOL, families.TORCH_THIRD_PARTY_SYMBOL
+    unknown = (name for name in names if not any(each.match(name) for each in known))
+    starts = Counter(re.sub("^_ZNK?", "", name)[:6] for name in unknown)
+    assert len(names) > 500
+    assert not {start for start, count in starts.items() if count >= 30}
 
 
 def test_bare_wheel_says_what_it_cannot_show(kit):

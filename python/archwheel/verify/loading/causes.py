@@ -196,6 +196,10 @@ class Diagnosis:
             return True
         if families.TORCH_SYMBOL.match(name) or families.AMBIENT_SYMBOL.match(name):
             return True
+        if families.TORCH_THIRD_PARTY_SYMBOL.match(name) and any(
+            map(families.TORCH_LIBRARY.match, closure.absent)
+        ):
+            return True
         if not name.startswith("_Z") and not families.is_module(library.linkage):
             return bool(owner.requires)
         # A dependency's name is usually its namespace too.
@@ -208,7 +212,7 @@ class Diagnosis:
     def _lenders(self, library: Loaded, owner: Distribution) -> Iterator[Loaded]:
         """What a package may have loaded with RTLD_GLOBAL, and what may load it as a plugin."""
         is_module = families.is_module(library.linkage)
-        declared = {canonicalize_name(each.name) for each in owner.requirements} - {"torch"}
+        declared = self._environment.dependencies(owner) - {"torch"}
         for other in [owner, *self._environment.distributions]:
             if other == owner or other.key in declared or not is_module:
                 for each in filter(

@@ -43,7 +43,14 @@ TORCH_SYMBOL = re.compile(
 AMBIENT_SYMBOL = re.compile(
     rf"{_MANGLED}(S[tsiodab]|9__gnu_cxx|10__cxxabiv1|3fmt|3tvm|nw|na|dl|da|[a-z]$|P)"
     r"|_(?!Z)|Py|TVM|cu(da|blas|fft|rand|solver|sparse|dnn|pti|[A-Z])|nv|nccl|npp"
-    r"|omp_|GOMP_|kmp_|cblas_|mkl_|MKL_|Dfti|Sleef_|[a-z\d]+_$"
+    r"|omp_|GOMP_|kmp_|cblas_|mkl|MKL_|Dfti|Sleef_|[a-z\d]+_$"
+)
+
+# Libraries that torch is built with, and exports along with its own names.
+TORCH_THIRD_PARTY_SYMBOL = re.compile(
+    rf"{_MANGLED}\d+(fbgemm|tensorpipe|onnx_torch|google|at_cuda_detail|pytorch_flash|sdp|ao|mslk"
+    r"|PyTorchMemEffAttention|qnnpack|dnnl|asmjit|Packed\w+?Weight(Fp16)?)(\d|[CD][012]|I|$)"
+    r"|(cpuinfo|pthreadpool|xnn|nnp|uv|mz|dnnl|pytorch|FLAGS)_|_ZGV[b-e]N|vm?[sd][A-Z]"
 )
 
 TORCH_LABEL = re.compile(r"(?:torch|(?<![a-z])pt)([12])\.?(\d{1,2})")

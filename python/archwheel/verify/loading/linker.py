@@ -10,8 +10,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.utils import canonicalize_name
-
 from archwheel.binary.buffer import FormatError
 from archwheel.binary.elf import Elf
 from archwheel.verify.loading import families
@@ -172,12 +170,12 @@ class Linker:
         return [each for each in self._nvidia_folders if each in used or not _ONE_LINE.search(each)]
 
     def _loaded_by_package(self, name: str, root: Loaded, owner: Distribution) -> Loaded | None:
-        """A library of the package or of a declared dependency, which its code may load first."""
+        """A library of the package or of a dependency, which its code may load first."""
         if (own := self.libraries_of(owner).get(name)) and (
             not root.linkage.is_extension or self._may_load_first(own, owner)
         ):
             return self.at(own)
-        declared = {canonicalize_name(each.name) for each in owner.requirements}
+        declared = self.environment.dependencies(owner)
         top = root.member.location.removeprefix(f"{owner.site}/").partition("/")[0]
         for other in self.environment.distributions:
             location = self.libraries_of(other).get(name) if other != owner else None

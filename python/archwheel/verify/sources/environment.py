@@ -8,6 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from packaging.utils import canonicalize_name
+
 from archwheel.verify.sources.distribution import Distribution, conda_packages_in, distributions_in
 from archwheel.verify.sources.tree import DiskTree, Tree
 
@@ -47,6 +49,24 @@ class Environment:
 
     def distribution(self, key: str) -> Distribution | None:
         return next((each for each in self.distributions if each.key == key), None)
+
+    def dependencies(self, owner: Distribution) -> frozenset[str]:
+        """What it requires, extras included, and what those require in turn.
+
+        torch's are left out, since what torch loads is known from its libraries.
+        """
+        if owner not in self._dependencies:
+            found = list(dict.fromkeys(canonicalize_name(each.name) for each in owner.requirements))
+            for key in found:
+                if key != "torch" and (other := self.distribution(key)):
+                    names = {canonicalize_name(each.name) for each in other.requirements}
+                    found += filter(other.requirement, names.difference(found))
+            self._dependencies[owner] = frozenset(found)
+        return self._dependencies[owner]
+
+    @cached_property
+    def _dependencies(self) -> dict[Distribution, frozenset[str]]:
+        return {}
 
     def owner(self, location: str) -> Distribution | None:
         return next((each for each in self.distributions if location in each.locations), None)
