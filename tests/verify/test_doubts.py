@@ -53,12 +53,16 @@ def test_guarded_helper_is_a_doubt(guards):
         "int nvrtcCompileProgram(); int f() { return nvrtcCompileProgram(); }",
         'const char* f() { return "libnvrtc.so.13"; }',
         'const char* f() { return "nvvm/libdevice/libdevice.10.bc"; }',
+        'const char* f[] = {"cuModuleLoadDataEx", "nvptx64-nvidia-cuda"};',
+        'const char* f[] = {"cuModuleLoadData", ".target sm_%u\\n.address_size 64\\n"};',
+        '__attribute__((section(".rodata.str1.1"))) const char f[] = "libnvrtc.so.13";',
     ],
 )
 @pytest.mark.parametrize("has_kernels", [True, False])
 def test_kernels_compiled_at_run_time(cli, theirs, tmp_path, code, has_kernels):
     (tmp_path / "jit.c").write_text(code)
-    run("gcc", "-shared", "-fPIC", tmp_path / "jit.c", "-o", tmp_path / "jit.so")
+    apart = "-Wl,--unique=.rodata.str1.1"
+    run("gcc", "-shared", "-fPIC", apart, tmp_path / "jit.c", "-o", tmp_path / "jit.so")
     files = {"toy/jit.so": tmp_path / "jit.so"}
     files |= {"toy/hopper.so": theirs / "hopper.so"} if has_kernels else {}
     outcome = cli(write_wheel(tmp_path / WHEEL_NAME, files), "--arch", "9.0")
@@ -66,6 +70,30 @@ def test_kernels_compiled_at_run_time(cli, theirs, tmp_path, code, has_kernels):
     assert outcome.out.startswith(
         "toy 1.0 should run on an H100, but kernels that it compiles at run time were not seen."
     )
+
+
+@pytest.mark.parametrize("text", ["cuModuleLoadData", "nvptx64-nvidia-cuda"])
+def test_a_loaders_name_or_llvm_alone_makes_no_kernels(tmp_path, text):
+    (source := tmp_path / "a.c").write_text(f'const char* f = "{text}";')
+    run("gcc", "-shared", "-fPIC", source, "-o", tmp_path / "a.so")
+    assert [each.code for each in verify(tmp_path / "a.so", "9.0").problems] == ["no-cuda-code"]
+
+
+def test_other_libraries_probes_raise_no_doubt(theirs, toolkit, tmp_path):
+    (source := tmp_path / "a.cu").write_text(
+        "namespace mgpu { template <int> __global__ void dummy_k() {} "
+        "template __global__ void dummy_k<0>(); }\n"
+        "namespace cublas { __global__ void nopClusterDiscoveryTool() {} }"
+    )
+    probes = compile_cuda(toolkit, source, tmp_path / "a.o", ["sm_90"])
+    report = verify(link(toolkit, tmp_path / "a.so", probes, theirs / "hopper.o"), "9.0")
+    assert (len(report.kernels), verdicts(report)) == (3, "runs")
+
+
+def test_doubts_are_not_listed_as_problems(cli, theirs, tmp_path):
+    wheel = wheel_of(tmp_path, {"toy/hopper.so": theirs / "hopper.so"}, "triton")
+    text = cli(wheel, "--arch", "GH200").out
+    assert "Problems\n  other-cpu" in text and "Doubts\n  compiled-at-run-time" in text
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from archwheel.arch.sm import Sm
 from archwheel.errors import GapError, InputError
 from archwheel.slicing import slice_wheel
 from archwheel.verify import render_text, require_verified
-from tests.binary.samples import run
-from tests.verify.helpers import install, verdicts, verify, wheel_of
+from tests.binary.samples import compile_cuda, link, run
+from tests.verify.helpers import SOURCES, install, verdicts, verify, wheel_of
 
 
 @pytest.mark.parametrize(
@@ -77,6 +77,51 @@ def test_main_code_is_what_is_built_for_the_most_gpus_or_the_oldest(theirs, tmp_
     assert verdicts(verify(wheel_of(tmp_path, files), "10.0")) == "broken"
     files["toy/for_older_gpus.so"] = theirs / "portable.so"
     assert verdicts(verify(wheel_of(tmp_path, files), "10.0")) == "gap"
+
+
+@pytest.mark.parametrize(
+    ("images", "expected", "answer"),
+    [
+        (["sm_80", "sm_86"], "doubt runs broken", "does not run on an H100"),
+        # Kernels for one GPU alone may be variants that host code never picks on another.
+        (["sm_80"], "doubt runs doubt", "may not run on a T4 or an H100: hardly any"),
+    ],
+)
+def test_a_few_linked_in_kernels_do_not_hide_a_build_that_predates_the_gpu(
+    toolkit, tmp_path, images, expected, answer
+):
+    many = "".join(f"__global__ void own{n}(int* x) {{ x[{n}] = 1; }}" for n in range(30))
+    (source := tmp_path / "own.cu").write_text(many)
+    own = compile_cuda(toolkit, source, tmp_path / "own.o", images)
+    other = compile_cuda(toolkit, SOURCES / "unit.cu", tmp_path / "b.o", ["compute_75"], "-DNAME=b")
+    wheel = wheel_of(tmp_path, {"toy/core.so": link(toolkit, tmp_path / "a.so", own, other)})
+    report = verify(wheel, "7.5", "8.6", "9.0")
+    assert verdicts(report) == expected
+    assert render_text(report).startswith(f"toy 1.0 {answer}")
+    nvidias = verify((tmp_path / "a.so").rename(tmp_path / "libcudnn.so.9"), "9.0")
+    assert verdicts(nvidias) == "doubt"
+
+
+@pytest.mark.parametrize(
+    ("path", "library", "source", "verdict"),
+    [
+        ("toy/extra.so", "hopper.so", "@triton.jit\ndef kernel(): ...", "gap"),
+        ("toy/extra.so", "hopper.so", "# has no @triton.jit", "broken"),
+        ("toy/_C.abi3.so", "hopper.so", "@triton.jit\ndef kernel(): ...", "broken"),
+        ("toy/extra.so", "plain86.so", "@triton.jit\ndef kernel(): ...", "broken"),
+    ],
+)
+def test_extras_for_hopper_beside_kernels_in_python(
+    theirs, tmp_path, path, library, source, verdict
+):
+    wheel = wheel_of(tmp_path, {path: theirs / library, "toy/kernels.py": source})
+    assert verdicts(verify(wheel, "7.5")) == verdict
+
+
+def test_a_slice_for_hopper_has_no_mere_extras(theirs, tmp_path):
+    wheel = wheel_of(tmp_path, {"toy/extra.so": theirs / "hopper.so"}, "triton")
+    (cut,) = slice_wheel(wheel, parse_arch_list("9.0"), tmp_path / "out")
+    assert [verdicts(verify(each, "8.6")) for each in (wheel, cut.path)] == ["gap", "broken"]
 
 
 def test_each_distribution_has_its_own_verdicts(cli, theirs, toolkit, tmp_path):
@@ -165,10 +210,14 @@ def test_manifest_of_a_sliced_wheel_names_the_targets(theirs, tmp_path):
     assert [problem.code for problem in report.problems] == ["manifest-mismatch"]
 
 
-def test_nvidias_code_for_others_to_link_is_no_gap(toolkit, tmp_path):
+def test_code_that_is_linked_at_run_time_is_no_gap(toolkit, tmp_path):
     (source := tmp_path / "a.cu").write_text("__device__ int twice(int x) { return 2 * x; }")
     as_lto_ir = ["-fatbin", "-rdc=true", "-gencode=arch=compute_90,code=lto_90"]
     run(toolkit.nvcc, *as_lto_ir, source, "-o", code := tmp_path / "a.fatbin")
     for name, verdict in ("nvidia_nvshmem_cu13", "doubt"), ("toy", "gap"):
         install(site := tmp_path / name, name, {"lib/device.ltoir.fatbin": code})
         assert list(verify(site, "9.0").verdicts.values()) == [verdict]
+    run(toolkit.nvcc, *as_lto_ir, "-gencode=arch=compute_90,code=sm_90", source, "-o", code)
+    assert (
+        verdicts(verify(wheel_of(tmp_path, {"toy/a.fatbin": code}, "numba-cuda"), "9.0")) == "doubt"
+    )

@@ -5,8 +5,9 @@ from enum import Enum
 from typing import NamedTuple
 
 DIAGNOSTIC_FUNCTIONS = frozenset({"vprintf", "__assertfail"})
-# CUB compiles this empty kernel into every unit, only to ask which image the driver chose.
-_PROBE = re.compile(r"3cub.*11EmptyKernelIvE")
+# Empty kernels that CUB, moderngpu and cuBLAS add, only to ask about the image or the GPU.
+_PROBE = re.compile(r"3cub.*11EmptyKernelIvE|4mgpu7dummy_k|\dnop(Hardware|Cluster)D\w+Ev$")
+_PROBE_WORDS = ("EmptyKernel", "dummy_k", "nop")
 
 
 class Body(Enum):
@@ -38,7 +39,7 @@ class Habits(NamedTuple):
 
 
 def is_probe(kernel: str) -> bool:
-    return "EmptyKernel" in kernel and bool(_PROBE.search(kernel[:1000]))
+    return any(map(kernel.__contains__, _PROBE_WORDS)) and bool(_PROBE.search(kernel[:1000]))
 
 
 def idle_body(*, watches: bool, prints: bool, traps: bool) -> Body:

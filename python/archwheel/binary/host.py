@@ -11,6 +11,10 @@ Version = tuple[int, ...]
 LOADS_KERNELS = re.compile(r"cuModuleLoad|cu(da)?LibraryLoad|nvrtcCompileProgram")
 # NVRTC, and the bitcode that XLA, Triton and other compilers built on LLVM link kernels with.
 _COMPILER_FILES = (b"libnvrtc.so", b"libdevice.10.bc")
+# A compiler that opens the driver by hand names its loader, and writes PTX or has LLVM do so.
+_LOADER, _PTX_WRITERS = b"cuModuleLoadData", (b".address_size 64", b"nvptx64")
+# Some linkers leave the compiler's sections of strings apart.
+_TEXT_SECTIONS = (".rodata", ".rodata.str1.1", ".rodata.str1.8", ".rodata.str1.16")
 _GLIBC = re.compile(r"GLIBC_(\d{1,4})\.(\d{1,4})")
 _PACKED_RELOCATIONS, _GLIBC_WITH_PACKED_RELOCATIONS = "GLIBC_ABI_DT_RELR", (2, 36)
 
@@ -39,11 +43,15 @@ def makes_kernels(elf: Elf) -> bool:
     imports = (symbol.name for symbol in elf.dynamic_symbols if not symbol.defined)
     if any(map(LOADS_KERNELS.match, imports)):
         return True
-    texts = elf.section(".rodata")
-    return texts is not None and any(
-        search(elf.data, name, texts.offset, min(texts.offset + texts.size, len(elf.data))) >= 0
-        for name in _COMPILER_FILES
-    )
+    spans = [
+        (section.offset, min(section.offset + section.size, len(elf.data)))
+        for section in filter(None, map(elf.section, _TEXT_SECTIONS))
+    ]
+
+    def names(text: bytes) -> bool:
+        return any(search(elf.data, text, *span) >= 0 for span in spans)
+
+    return any(map(names, _COMPILER_FILES)) or (names(_LOADER) and any(map(names, _PTX_WRITERS)))
 
 
 def unbound_imports(elf: Elf) -> list[str]:

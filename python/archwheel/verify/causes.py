@@ -2,15 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 from typing import NamedTuple
 
 from archwheel.arch.sm import Sm
-from archwheel.verify.doubts import server_code_on_jetson, suspect_kernels, unseen_kernels
+from archwheel.verify.doubts import (
+    run_time_compilers,
+    server_code_on_jetson,
+    suspect_kernels,
+    unseen_kernels,
+)
 from archwheel.verify.inputs import Input
 from archwheel.verify.keep import is_nvidias
 from archwheel.verify.library import Library
 from archwheel.verify.loading import LoadReport
-from archwheel.verify.manifests import manifest_problems
+from archwheel.verify.main_code import compiles_only_extras
+from archwheel.verify.manifests import manifest_in_dist_info, manifest_problems
 from archwheel.verify.results import Problem
 from archwheel.verify.sources.distribution import Distribution
 from archwheel.verify.verdict import Verdict
@@ -35,7 +42,7 @@ def causes_by_owner(
         owner: [
             *_load_problems(loading, owner),
             *_other_cpus(own, setting),
-            *_device_problems(owner, own, parts, loading, setting),
+            *_device_problems(found, owner, own, parts, loading, setting),
             *manifest_problems(found, owner, own),
         ]
         for owner, own in owned.items()
@@ -46,7 +53,10 @@ def causes_by_owner(
         if not any(each.has_device_code or each.makes_kernels for each in own)
     ]
     if len(without_code) == len(owned) and not found.manifests:
-        message = f"{found.name} has no CUDA code; it may be a CPU build, or compile at run time"
+        message = (
+            f"{found.name} has no CUDA code; it may be a CPU build, compile at run time, "
+            "or leave its kernels to a dependency"
+        )
         main = next(filter(_is_cpu_build, without_code), without_code[0])
         causes[main].append(Problem("no-cuda-code", message))
     else:
@@ -72,7 +82,9 @@ def set_plugins_aside(loading: LoadReport, parts: Mapping[str, Part]) -> list[st
     loading.faults = [fault for fault in loading.faults if fault not in plugins]
     return [
         f"optional plug-ins of {fault.distribution.name} need libraries that are not installed: "
-        + ", ".join(path.rpartition("/")[2] for path in fault.libraries)
+        + ", ".join(
+            dict.fromkeys(PurePath(path).name.partition(".")[0] for path in fault.libraries)
+        )
         for fault in plugins
     ]
 
@@ -91,6 +103,7 @@ def _load_problems(loading: LoadReport, owner: Distribution) -> Iterator[Problem
 
 
 def _device_problems(
+    found: Input,
     owner: Distribution,
     libraries: Sequence[Library],
     parts: Mapping[str, Part],
@@ -99,10 +112,12 @@ def _device_problems(
 ) -> Iterator[Problem]:
     used = [library for library in libraries if library.path not in loading.unused]
     own = [parts[each.path] for each in used if each.path in parts]
-    # NVIDIA ships device functions as LTO-IR, for others to link into their own kernels.
-    to_link = {each.path for each in used if each.opaque_bytes and not each.image_bytes}
-    for problem in weigh(own, setting.targets, setting.driver, loading.unloadable):
-        if problem.status and problem.library in to_link and is_nvidias(owner.name, ""):
+    # Device functions ship as LTO-IR, to be linked into kernels that are made at run time.
+    to_link = {each.path for each in used if each.opaque_bytes and not each.kernels}
+    has_linker = is_nvidias(owner.name, "") or run_time_compilers(owner, used)
+    only_extras = _has_only_extras(found, owner, used)
+    for problem in weigh(own, setting.targets, setting.driver, loading.unloadable, only_extras):
+        if problem.status and problem.library in to_link and has_linker:
             problem = replace(problem, code="compiled-at-run-time", verdict=Verdict.DOUBT)
         yield problem
     running = [
@@ -113,6 +128,16 @@ def _device_problems(
     if all(part.own_problems is None for part in own):
         yield from suspect_kernels(running, setting.targets)
         yield from unseen_kernels(owner, running)
+
+
+def _has_only_extras(found: Input, owner: Distribution, libraries: Sequence[Library]) -> bool:
+    """A wheel that was built or sliced for Hopper looks the same, but has a manifest."""
+    if not libraries or any(each.path in found.manifests for each in libraries):
+        return False
+    trees = dict.fromkeys(each.tree for each in found.environments)
+    return not manifest_in_dist_info(found, owner) and any(
+        compiles_only_extras(owner, libraries, tree) for tree in trees
+    )
 
 
 def _is_cpu_build(owner: Distribution) -> bool:

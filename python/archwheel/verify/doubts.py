@@ -13,17 +13,20 @@ _KERNEL_COMPILERS = ("triton", "nvidia-cutlass-dsl", "tilelang", "numba-cuda")
 _MOST_NAMED = 3
 
 
-def unseen_kernels(owner: Distribution, libraries: Sequence[Library]) -> Iterator[Problem]:
-    paths = [library.path for library in libraries if library.makes_kernels]
-    makers = [*map(inside_site, paths[:_MOST_NAMED])]
+def run_time_compilers(owner: Distribution, libraries: Sequence[Library]) -> list[str]:
+    makers = [inside_site(each.path) for each in libraries if each.makes_kernels][:_MOST_NAMED]
     if any(library.has_device_code for library in libraries):
         makers += filter(owner.requirement, _KERNEL_COMPILERS)
-    if makers:
+    return makers
+
+
+def unseen_kernels(owner: Distribution, libraries: Sequence[Library]) -> Iterator[Problem]:
+    if makers := run_time_compilers(owner, libraries):
         yield Problem(
             "compiled-at-run-time",
             f"{owner.name} compiles or loads kernels at run time, through {', '.join(makers)}; "
             "those were not seen, and need a compiler that knows the GPU",
-            library=next(iter(paths), libraries[0].path),
+            library=next((each for each in libraries if each.makes_kernels), libraries[0]).path,
             verdict=Verdict.DOUBT,
         )
 

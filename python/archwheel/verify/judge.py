@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from archwheel.arch.sm import Sm, sm_table
 from archwheel.binary.body import is_probe
+from archwheel.verify.keep import is_nvidias
 from archwheel.verify.kernels import Judgements
 from archwheel.verify.library import Library
 from archwheel.verify.names import short_name, with_short_names
@@ -114,9 +115,13 @@ def reached_libraries(ops: Mapping[str, Iterable[TracedOp]]) -> set[str]:
 def library_row(library: Library, origin: str, targets: Sequence[Sm], reached: bool) -> LibraryRow:
     # By each kernel's best copy: libraries such as cuBLAS keep one fatbin per architecture.
     homes, verdicts, codes = dict.fromkeys(library.best_copies, library), {}, {}
+    # Ops are judged one by one, and NVIDIA's own libraries pick their kernels by GPU.
+    is_whole = not reached and not is_nvidias(None, library.path)
     for column, sm in enumerate(targets):
         kernels, too_large = _as_launched(library.best_copies, homes, column, sm)
         verdicts[sm] = combine(kernels)
+        if verdicts[sm].status is Status.PARTIAL and is_whole and library.predates(column):
+            verdicts[sm] = verdicts[sm]._replace(status=Status.MISSING)
         if verdicts[sm].status.is_dead and verdicts[sm].kernel in too_large:
             codes[sm] = "shared-memory"
     if library.opaque_bytes and not library.kernels:

@@ -39,6 +39,8 @@ class FatbinFindings:
     relocatable: bool
     # For each target, whether any image runs on it.
     served: tuple[bool, ...] = ()
+    # For each target, whether it is built for a list of GPUs that ends before that one.
+    predates: tuple[bool, ...] = ()
     kernels: dict[str, Judgements] = field(default_factory=dict)
     compiled: dict[str, dict[Image, Compiled]] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
@@ -100,7 +102,10 @@ def judge_fatbin(data: Buffer, fatbin: Fatbin, question: Question) -> FatbinFind
     findings = FatbinFindings(
         fatbin.relocatable, tuple(image is not None for image in choices), toolkit=toolkit
     )
+    # One SM alone, or its own instructions, mark a variant that host code may never pick here.
+    is_general = len({image.sm for image in images if not image.suffix}) > 1
     for sm, chosen, sure in zip(question.targets, choices, promised, strict=True):
+        findings.predates += (is_general and not chosen and max(images).sm < sm,)
         findings.unpromised += (sm,) if chosen != sure else ()
         if chosen and odd and (suspects := _suspects(chosen, contents)):
             findings.suspects[sm] = suspects

@@ -20,6 +20,9 @@ from archwheel.verify.status import Judgement, Status, best, worst
 if TYPE_CHECKING:
     from archwheel.binary.trace.results import LibraryTrace
 
+# Under this share of the kernels, code is a helper, however widely it is built.
+LEAST_MAIN_SHARE = 1 / 20
+
 _CUDART_MAJOR = re.compile(r"(?:\.so\.|64_)(1[0-9])")
 _UNLINKABLE = "it was compiled with -rdc, and another unit that it links with has no usable image"
 
@@ -79,6 +82,23 @@ class Library:
     def copies(self, kernel: str) -> list[dict[Image, Compiled]]:
         """The kernel in each fatbin that has it. Known only if every image was asked for."""
         return [each.compiled[kernel] for each in self.findings if kernel in each.compiled]
+
+    def hardly_runs(self, column: int) -> bool:
+        return self._count_running(column) < len(self.kernels) * LEAST_MAIN_SHARE
+
+    def predates(self, column: int) -> bool:
+        """Whether its arch list ends before the target, and only code that it links in runs."""
+        older = {
+            name
+            for each in self.findings
+            if each.predates[column]
+            for name in each.kernels
+            if self.best_copies.get(name, each.kernels[name])[column].status is Status.MISSING
+        }
+        return self._count_running(column) < len(older) * LEAST_MAIN_SHARE
+
+    def _count_running(self, column: int) -> int:
+        return sum(not row[column].status.is_dead for row in self.best_copies.values())
 
     def count_bytes(self, fatbins: Iterable[Fatbin]) -> None:
         for entry in (entry for fatbin in fatbins for entry in fatbin.entries):

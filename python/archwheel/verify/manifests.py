@@ -11,7 +11,7 @@ from archwheel.verify.sources.distribution import Distribution
 
 
 def manifests_of(found: Input) -> list[Manifest]:
-    plain = (_in_dist_info(found, owner) for owner in found.distributions)
+    plain = (manifest_in_dist_info(found, owner) for owner in found.distributions)
     return [*found.manifests.values(), *filter(None, plain)]
 
 
@@ -19,7 +19,7 @@ def manifest_problems(
     found: Input, owner: Distribution, libraries: Sequence[Library]
 ) -> Iterator[Problem]:
     """Those that need no kernel table."""
-    manifest = _in_dist_info(found, owner)
+    manifest = manifest_in_dist_info(found, owner)
     if manifest and manifest.version != owner.version:
         message = f"{owner} has the manifest of version {manifest.version}; build or slice it again"
         yield Problem("manifest-mismatch", message)
@@ -31,7 +31,7 @@ def manifest_problems(
             yield Problem("manifest-mismatch", message, library=library.path)
 
 
-def _in_dist_info(found: Input, owner: Distribution) -> Manifest | None:
+def manifest_in_dist_info(found: Input, owner: Distribution) -> Manifest | None:
     for location in owner.locations:
         if location.endswith(f".dist-info/{DIST_INFO_FILE}"):
             texts = (environment.tree.text(location) for environment in found.environments)

@@ -8,14 +8,11 @@ from archwheel.arch.sm import Sm
 from archwheel.verify.alternatives import build_key, cuda_builds
 from archwheel.verify.drivers import too_old_message
 from archwheel.verify.judge import status_problem
-from archwheel.verify.keep import is_nvidias
 from archwheel.verify.library import Library
+from archwheel.verify.main_code import main_code
 from archwheel.verify.results import LibraryRow, OpRow, Problem, Row
 from archwheel.verify.status import Status
 from archwheel.verify.verdict import Verdict
-
-# A library with less than this share of the kernels is a helper, however widely it is built.
-_LEAST_MAIN_SHARE = 1 / 20
 
 
 class Part(NamedTuple):
@@ -29,11 +26,22 @@ class Part(NamedTuple):
 
 
 def weigh(
-    parts: Sequence[Part], targets: Sequence[Sm], driver: int | None, unloadable: Set[str]
+    parts: Sequence[Part],
+    targets: Sequence[Sm],
+    driver: int | None,
+    unloadable: Set[str],
+    only_extras: bool,
 ) -> list[Problem]:
     """The `unloadable` libraries have their problem already, and get no other."""
-    main = _main_code(parts)
-    dead = {sm for sm in targets if main and all(_is_dead(part.row, sm) for part in main)}
+    main = main_code([part.library for part in parts])
+    rows = {part.row.path: part.row for part in parts}
+    vital = [] if only_extras else main
+    dead = {sm for sm in targets if vital and all(_is_dead(rows[each.path], sm) for each in vital)}
+    nearly_dead = {
+        sm
+        for column, sm in enumerate(targets)
+        if vital and all(each.hardly_runs(column) for each in vital)
+    }
     parts = [part for part in parts if part.row.path not in unloadable]
     usable = {build_key(part.row.path) for part in parts if not part.library.cuda_too_new}
     problems = [
@@ -41,9 +49,7 @@ def weigh(
             "driver-too-old",
             too_old_message(cuda, driver),
             library=part.row.path,
-            verdict=Verdict.BROKEN
-            if all(each.library.cuda_too_new for each in main)
-            else Verdict.GAP,
+            verdict=Verdict.BROKEN if all(each.cuda_too_new for each in main) else Verdict.GAP,
             covers=(part.row.path,),
         )
         for part in parts
@@ -54,28 +60,15 @@ def weigh(
     foreign = [part for part in parts if part.own_problems is None]
     problems += _status_problems(foreign, targets)
     problems += _uneven_builds({part.row.path: part.row for part in foreign}, targets)
-    return [
-        replace(problem, verdict=Verdict.BROKEN)
-        if problem.sm in dead and problem.status and problem.status.is_dead
-        else problem
-        for problem in problems
-    ]
+    return [_on_main_code(problem, dead, nearly_dead) for problem in problems]
 
 
-def _main_code(parts: Sequence[Part]) -> list[Part]:
-    """A project builds its main code for its whole arch list, and an optional part for new GPUs."""
-    with_code = [part for part in parts if part.row.image_bytes]
-    own = [part for part in with_code if not is_nvidias(None, part.row.path)] or with_code
-    most = max((part.row.kernel_count for part in own), default=0)
-    large = [part for part in own if part.row.kernel_count > most * _LEAST_MAIN_SHARE]
-    sms = {part.row.path: {image.sm for image in part.row.image_bytes} for part in large}
-    main = {
-        build_key(path)
-        for path, built_for in sms.items()
-        if len(built_for) == max(map(len, sms.values()))
-        or min(built_for) == min(map(min, sms.values()))
-    }
-    return [part for part in large if build_key(part.row.path) in main]
+def _on_main_code(problem: Problem, dead: Set[Sm], nearly_dead: Set[Sm]) -> Problem:
+    if problem.sm in dead and problem.status and problem.status.is_dead:
+        return replace(problem, verdict=Verdict.BROKEN)
+    if problem.sm in nearly_dead and problem.status is Status.PARTIAL:
+        return replace(problem, gist="hardly any of its kernels can")
+    return problem
 
 
 def _is_dead(row: Row, sm: Sm) -> bool:

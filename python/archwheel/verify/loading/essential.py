@@ -34,10 +34,14 @@ def is_essential(
     if all(closure.libraries[0].member.location in failing for closure in main):
         return True
     names = {families.without_python(each.removeprefix(f"{owner.site}/")) for each in failing}
-    if any(map(_MAIN_EXTENSION.fullmatch, names)):
+    if any(map(is_main_extension, names)):
         return True
     packages = {name.partition("/")[0] for name in names} | _namesakes(owner, tree)
     return bool(modules) and not names.isdisjoint(_always_imported(packages, owner.site, tree))
+
+
+def is_main_extension(path: str) -> bool:
+    return bool(_MAIN_EXTENSION.fullmatch(families.without_python(path)))
 
 
 def _namesakes(owner: Distribution, tree: Tree) -> set[str]:

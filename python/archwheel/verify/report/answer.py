@@ -43,7 +43,8 @@ def answers(report: Report) -> list[Answer]:
     inputs = Counter(row.input for row in report.distributions)
     # NVIDIA's packages come with the one that the user asked about, so that one goes first.
     for row in sorted(
-        report.distributions, key=lambda row: not row.version or is_nvidias(row.name, "")
+        report.distributions,
+        key=lambda row: (not row.version or is_nvidias(row.name, ""), not row.has_device_code),
     ):
         if not row.has_device_code and not row.causes:
             continue
@@ -60,7 +61,7 @@ def answers(report: Report) -> list[Answer]:
     for (verdict, sentence, on, _), labels in subjects.items():
         names = list(dict.fromkeys(labels))
         subject = _listed(names) if len(names) == 1 else f"Each of {_listed(names, _MOST_NAMED)}"
-        joint = "or" if sentence.startswith(("does not", "cannot", "has no")) else "and"
+        joint = "or" if sentence.startswith(("does not", "may not", "cannot", "has no")) else "and"
         gpus = _listed([_gpu(report, sm) for sm in on], joint=joint)
         found.append(Answer(verdict, f"{subject} {sentence.replace('<GPU>', gpus)}."))
     return sorted(found, key=lambda answer: -answer.verdict.severity)
@@ -76,6 +77,8 @@ def _sentence(row: DistributionRow, sm: Sm) -> str:
         named = filter(None, map(_gist, causes))
         return f"does not run on <GPU>: {next(named, 'its main code has nothing for this GPU')}"
     if verdict is Verdict.DOUBT:
+        if gist := next(filter(None, map(_gist, causes)), None):
+            return f"may not run on <GPU>: {gist}"
         doubts: dict[str, list[Problem]] = {}
         for cause in causes:
             doubts.setdefault(_DOUBTED_FOR[cause.code], []).append(cause)

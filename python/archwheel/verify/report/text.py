@@ -94,13 +94,15 @@ class _Page:
         yield from self.wrapped(section.savings, 2, 4)
         yield ""
         yield from self._table(section, every_op or len(section.distinct_lines) <= _FEW)
-        if section.problems:
-            only_doubts = all(each.verdict is Verdict.DOUBT for each in section.problems)
-            yield self.paint("Doubts" if only_doubts else "Problems", _BOLD)
-            shown = section.problems if every_op else section.problems[:_MOST_PROBLEMS]
+        for is_doubt, group in groupby(
+            section.problems, lambda each: each.verdict is Verdict.DOUBT
+        ):
+            yield self.paint("Doubts" if is_doubt else "Problems", _BOLD)
+            problems = list(group)
+            shown = problems if every_op else problems[:_MOST_PROBLEMS]
             for problem in shown:
                 yield from self.wrapped(f"{problem.code}: {problem.message}", 2, 4)
-            if hidden := len(section.problems) - len(shown):
+            if hidden := len(problems) - len(shown):
                 yield f"  and {hidden:,} more, which --all lists"
             yield ""
 
