@@ -251,6 +251,16 @@ def test_answer_tells_a_lost_back_end_from_the_loss_of_all_gpu_code(kit):
     assert render_text(report).startswith("toy 1.0 cannot use an H100 as it is installed")
 
 
+def test_a_package_installed_for_two_cuda_lines_needs_only_one_to_load(kit):
+    absent = kit.extension("helper", kit.library("libcublas.so.11"))
+    kit.install("toy_cu11", {"toy_cu11/core.abi3.so": absent})
+    kit.install("other_cu13", {"other_cu13/core.abi3.so": kit.extension()})
+    assert outcome(kit.prefix, "toy_cu11")[0] == "broken"
+    kit.install("toy_cu13", {"toy_cu13/core.abi3.so": kit.extension()})
+    assert outcome(kit.prefix, "toy_cu11")[0] == "gap"
+    assert "toy_cu13 loads in its place" in render_text(verify(kit.prefix, "9.0"))
+
+
 def test_only_the_fault_that_stops_the_package_is_broken(kit):
     files = optional_back_end(kit) | {"toy/_C.abi3.so": left_out(kit)["toy/core.abi3.so"]}
     del files["toy/core.abi3.so"]

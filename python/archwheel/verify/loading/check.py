@@ -1,10 +1,11 @@
 """The load faults of one input, each cause once."""
 
 import posixpath
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from archwheel.arch.parse import dotted
+from archwheel.verify.alternatives import build_key
 from archwheel.verify.loading import families
 from archwheel.verify.loading.causes import Diagnosis
 from archwheel.verify.loading.linkage import Linkage
@@ -41,17 +42,19 @@ def check_loading(found: Input, linkages: Mapping[str, Linkage]) -> LoadReport:
     for environment, by_owner in packages.items():
         linker = Linker(environment, known)
         diagnosis = Diagnosis(linker)
+        faults: dict[Distribution, list[LoadFault]] = {}
         for owner, libraries in by_owner.items():
             if any(_uses_gpus(each.linkage) for each in libraries):
                 package = Package(owner, libraries, linker, diagnosis)
                 report.unused.update(each.member.path for each in package.unused)
                 report.unloadable.update(each.member.path for each in package.unloadable)
-                report.faults += package.load_faults()
+                faults[owner] = list(package.load_faults())
                 # A manifest has its own check of the wheel's name.
                 if found.manifests.keys().isdisjoint(each.member.path for each in libraries):
-                    report.faults += package.name_faults()
+                    faults[owner] += package.name_faults()
                 if not diagnosis.sees_system(libraries[0].linkage.cpu):
                     unproven += package.loading
+        report.faults += _with_stand_ins(faults)
     if unproven:
         report.notes.append(_what_is_unproven(found, unproven))
     return report
@@ -62,6 +65,21 @@ def dependencies(found: Input, member: Member, linkage: Linkage) -> Mapping[str,
     linker = Linker(found.environment_of(member), {member.identity: linkage})
     closure = linker.closure(Loaded(member, linkage), found.distribution_of(member.path))
     return {name: each.member for name, each in closure.by_name.items()}
+
+
+def _with_stand_ins(faults: Mapping[Distribution, Sequence[LoadFault]]) -> Iterator[LoadFault]:
+    """A package may install itself once for each CUDA line, as NAME-cu12 and NAME-cu13."""
+    loading = {
+        build_key(owner.key): owner
+        for owner, own in faults.items()
+        if not any(fault.fatal for fault in own)
+    }
+    for owner, own in faults.items():
+        other = loading.get(build_key(owner.key), owner)
+        for fault in own:
+            if fault.fatal and fault.code == "library-not-found" and other.key != owner.key:
+                fault = replace(fault, fatal=False, gist=f"{other.name} loads in its place")
+            yield fault
 
 
 def _uses_gpus(linkage: Linkage) -> bool:
