@@ -106,12 +106,13 @@ def conda_of(files):
 def dll_of(library):
     """A Windows library with the fatbins of a Linux one."""
     elf = Elf(library.read_bytes())
-    fatbins = elf.contents(elf.section(".nv_fatbin"))
-    stored = fatbins + bytes(-len(fatbins) % 512)
+    return dll_with(b".nv_fatb", elf.contents(elf.section(".nv_fatbin")))
+
+
+def dll_with(name, content):
+    stored = content + bytes(-len(content) % 512)
     dos = b"MZ".ljust(60, b"\0") + struct.pack("<I", 64)
     coff = b"PE\0\0" + struct.pack("<HH12xHH", 0x8664, 1, 240, 0x2022)
     optional = struct.pack("<H22xQII16xII44xI128x", 0x20B, 1 << 32, 4096, 512, 1 << 24, 512, 16)
-    section = struct.pack(
-        "<8sIIII12xI", b".nv_fatb", len(fatbins), 4096, len(stored), 512, 0x40000040
-    )
+    section = struct.pack("<8sIIII12xI", name, len(content), 4096, len(stored), 512, 0x40000040)
     return (dos + coff + optional + section).ljust(512, b"\0") + stored

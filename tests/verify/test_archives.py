@@ -16,6 +16,7 @@ from tests.verify.packages import (
     as_bytes,
     conda_of,
     dll_of,
+    dll_with,
     docker_files,
     oci_files,
     package_files,
@@ -168,6 +169,27 @@ def test_windows_wheel_and_dll_are_judged_by_library(theirs, tmp_path):
     }
     alone = verify(saved(tmp_path / "hopper.DLL", files["toy/hopper.dll"]), "9.0")
     assert (alone.ok, alone.libraries[0].cpu) == (True, "x86_64")
+
+
+@pytest.mark.parametrize("name", ["cublasLt64_12", "cudnn_ops64_9", "nvinfer_10"])
+def test_nvidias_dlls_are_not_the_main_code(theirs, tmp_path, name):
+    files = {"toy/toy_cuda.dll": theirs / "hopper.so", f"toy/{name}.dll": theirs / "portable.so"}
+    files = {path: dll_of(library) for path, library in files.items()}
+    report = verify(wheel_of(tmp_path, "toy", files, tag="py3-none-win_amd64"), "12.0")
+    assert list(report.verdicts.values()) == ["broken"]
+
+
+@pytest.mark.parametrize(
+    ("strings", "code"),
+    [
+        (b"nvrtc64_120_0.dll", "compiled-at-run-time"),
+        (b"cuModuleLoadData\0nvptx64", "compiled-at-run-time"),
+        (b"cuModuleLoadData", "no-cuda-code"),
+    ],
+)
+def test_dll_that_compiles_kernels_at_run_time(tmp_path, strings, code):
+    report = verify(saved(tmp_path / "jit.dll", dll_with(b".rdata", strings)), "9.0")
+    assert [each.code for each in report.problems + report.doubts] == [code]
 
 
 def test_windows_helpers_in_a_linux_wheel_are_data(theirs, tmp_path):

@@ -1,16 +1,17 @@
 """What a host library needs from the machine that loads it."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from archwheel.binary.buffer import search
+from archwheel.binary.buffer import Buffer, search
 from archwheel.binary.elf import CPU_NAMES, STB_WEAK, Elf
 
 Version = tuple[int, ...]
 
 LOADS_KERNELS = re.compile(r"cuModuleLoad|cu(da)?LibraryLoad|nvrtcCompileProgram")
 # NVRTC, and the bitcode that XLA, Triton and other compilers built on LLVM link kernels with.
-_COMPILER_FILES = (b"libnvrtc.so", b"libdevice.10.bc")
+_COMPILER_FILES = (b"libnvrtc.so", b"nvrtc64_", b"libdevice.10.bc")
 # A compiler that opens the driver by hand names its loader, and writes PTX or has LLVM do so.
 _LOADER, _PTX_WRITERS = b"cuModuleLoadData", (b".address_size 64", b"nvptx64")
 # Some linkers leave the compiler's sections of strings apart.
@@ -43,13 +44,15 @@ def makes_kernels(elf: Elf) -> bool:
     imports = (symbol.name for symbol in elf.dynamic_symbols if not symbol.defined)
     if any(map(LOADS_KERNELS.match, imports)):
         return True
-    spans = [
-        (section.offset, min(section.offset + section.size, len(elf.data)))
-        for section in filter(None, map(elf.section, _TEXT_SECTIONS))
-    ]
+    sections = filter(None, map(elf.section, _TEXT_SECTIONS))
+    return names_a_compiler(elf.data, [(each.offset, each.size) for each in sections])
+
+
+def names_a_compiler(data: Buffer, spans: Sequence[tuple[int, int]]) -> bool:
+    """`spans` has the offset and size of each section with strings."""
 
     def names(text: bytes) -> bool:
-        return any(search(elf.data, text, *span) >= 0 for span in spans)
+        return any(search(data, text, at, min(at + size, len(data))) >= 0 for at, size in spans)
 
     return any(map(names, _COMPILER_FILES)) or (names(_LOADER) and any(map(names, _PTX_WRITERS)))
 

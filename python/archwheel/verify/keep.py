@@ -9,11 +9,14 @@ from archwheel.arch.sm import Sm
 from archwheel.binary.fatbin import Entry, Fatbin
 
 _NVIDIA_DISTRIBUTION = re.compile(r"(nvidia|tensorrt|cutensor\w*|cuquantum)([-_.].*)?", re.I)
+_NVIDIA_STEM = (
+    r"(cublas(Lt|mp)?|cudart|cudensitymat|cudnn|cudss|cufftw?|cufftMp|cufile|cupti|curand"
+    r"|cusolver(Mg|Mp)?|cusparse(Lt)?|custatevec|cutensor(Mg|Mp|net)?|nccl|npp[a-z]+|nvblas|nvcomp"
+    r"|nvinfer|nvJitLink|nvjpeg(2k)?|nvrtc|nvshmem|nvtiff)"
+)
 # Wheels that bundle one put a hash into its name: libcublas-1a2b.so.12, libnvjpeg.1a2b.so.13.
 _NVIDIA_LIBRARY = re.compile(
-    r"lib(cublas(Lt|mp)?|cudart|cudensitymat|cudnn|cudss|cufftw?|cufftMp|cufile|cupti|curand"
-    r"|cusolver(Mg|Mp)?|cusparse(Lt)?|custatevec|cutensor(Mg|Mp|net)?|nccl|npp[a-z]+|nvblas|nvcomp"
-    r"|nvinfer|nvJitLink|nvjpeg(2k)?|nvrtc|nvshmem|nvtiff)([-_.].*)?\.so(\.[0-9.]+)?"
+    rf"lib{_NVIDIA_STEM}([-_.].*)?\.so(\.[0-9.]+)?|{_NVIDIA_STEM}(64|[-_]).*\.dll"
 )
 
 

@@ -231,7 +231,8 @@ def _open(origin: str, member: Member, scratch: Path, question: Question) -> _Op
         data = _mapped(file)
         if data[: len(pe.MAGIC)] == pe.MAGIC:
             needs, fatbins = pe.read_windows_library(data)
-            return _Opened(file, needs, [], fatbins)
+            compiles = not is_nvidias(None, member.path) and pe.makes_kernels(data)
+            return _Opened(file, needs, [], fatbins, makes_kernels=compiles)
         elf = Elf(data)
         imports = unbound_imports(elf) if question.every_image else []
         fatbins = find_fatbins(elf)
