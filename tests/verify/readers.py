@@ -6,7 +6,7 @@ from pathlib import Path
 
 from archwheel.arch.parse import parse_arch_list
 from archwheel.binary.elf import Elf
-from archwheel.binary.pe import read_windows_library
+from archwheel.binary.pe import makes_kernels, read_windows_library
 from archwheel.verify.inputs import opened_inputs
 from archwheel.verify.loading import check_loading, read_linkage
 from archwheel.verify.sources.archive import Unpacker
@@ -65,7 +65,7 @@ def read_lock_file(data):
 
 
 READERS = {
-    "windows": read_windows_library,
+    "windows": lambda data: (read_windows_library(data), makes_kernels(data)),
     "linkage": as_file(open_package),
     "layer": as_file(lambda path: Unpacker(path.parent).add(io.BytesIO(path.read_bytes()))),
     "docker": as_file(open_package),

@@ -420,6 +420,35 @@ def test_image_is_judged_by_its_own_system(kit, toolkit, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("glibc", "python_stack", "library_stack", "is_refused"),
+    [
+        ("2.41", "noexecstack", "execstack", True),
+        ("2.41", "noexecstack", "noexecstack", False),
+        ("2.41", "execstack", "execstack", False),
+        ("2.40", "noexecstack", "execstack", False),
+    ],
+)
+def test_executable_stack(kit, tmp_path, glibc, python_stack, library_stack, is_refused):
+    libc = kit.library("libc.so.6", version=f"GLIBC_{glibc}")
+    (source := tmp_path / "a.c").write_text("void Py_Initialize(void) {} void PyInit_core(void) {}")
+    for name, stack in ("python", python_stack), ("core.so", library_stack):
+        flags = ["-nostdlib", "-shared", f"-Wl,--no-as-needed,-z,{stack}", libc]
+        run("gcc", source, *flags, kit.library("libcuda.so.1"), "-o", tmp_path / name)
+    files = package_files("toy", {"toy/core.so": tmp_path / "core.so"})
+    layer = {f"usr/lib/python3.12/site-packages/{path}": each for path, each in files.items()}
+    layer |= {"usr/lib/libc.so.6": libc, "usr/bin/python3.12": tmp_path / "python"}
+    (image := tmp_path / "image.tar").write_bytes(tar_of(docker_files(layer)))
+    _, causes = outcome(image)
+    assert ("--clear-execstack" in causes.get("executable-stack", "")) == is_refused
+
+
+def test_bare_wheel_with_an_executable_stack_names_the_newest_glibc(kit):
+    path = wheel_of(kit.folder, "toy", package(kit.extension("puts", "-Wl,-z,execstack")))
+    report = verify(path, "9.0", ops=False)
+    assert report.ok and "to 2.40 (for its executable stack)" in report.notes[0]
+
+
+@pytest.mark.parametrize(
     ("needed", "file", "wheel", "verdict", "code"),
     [
         (IN_TORCH, "core.abi3.so", {}, "runs", None),

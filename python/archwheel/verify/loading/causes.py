@@ -19,6 +19,7 @@ from archwheel.verify.sources.tree import DiskTree
 
 # auditwheel gives the libraries that it copies into a wheel such names.
 _VENDORED = re.compile(r"lib[\w+]+-[0-9a-f]{8}\.so")
+_FIRST_STRICT_GLIBC = "GLIBC_2.41"
 
 
 class Kind(Enum):
@@ -29,6 +30,7 @@ class Kind(Enum):
     OTHER_CUDA = auto()
     NO_TOOLKIT = auto()
     NO_LIBRARY = auto()
+    EXECUTABLE_STACK = auto()
     OLD_LIBRARY = auto()
     OTHER_ABI = auto()
     OTHER_TORCH = auto()
@@ -81,6 +83,7 @@ class Diagnosis:
         return (
             self._other_machine(root)
             or self._absent_library(closure)
+            or self._executable_stack(closure)
             or self._old_library(closure)
             or self._undefined_symbol(closure, owner)
         )
@@ -128,6 +131,19 @@ class Diagnosis:
     def _is_musl(self) -> bool:
         tree = self._environment.tree
         return not isinstance(tree, DiskTree) and bool(tree.glob("/lib", "ld-musl-*"))
+
+    def _executable_stack(self, closure: Closure) -> Cause | None:
+        """Only a process that starts with one may load a library that asks for one."""
+        asking = next(
+            (each for each in closure.libraries if each.linkage.has_executable_stack), None
+        )
+        python = self._linker.interpreter
+        if asking is None or python is None or (libc := python.by_name.get("libc.so.6")) is None:
+            return None
+        is_strict = _FIRST_STRICT_GLIBC in libc.linkage.defined_versions
+        if not is_strict or any(each.linkage.has_executable_stack for each in python.libraries):
+            return None
+        return Cause(Kind.EXECUTABLE_STACK, (asking.member.location,), "", asking.name)
 
     def _old_library(self, closure: Closure) -> Cause | None:
         for library in closure.libraries:

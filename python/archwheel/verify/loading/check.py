@@ -98,7 +98,9 @@ def _what_is_unproven(found: Input, closures: Sequence[Closure]) -> str:
     others = [name for name in absent if not any(each.match(name) for each in known)]
     wants += sorted(others, key=lambda name: ("cudart" not in name, name))
     if glibc := max((each.libraries[0].linkage.glibc or () for each in closures), default=()):
-        wants.insert(0, f"glibc {dotted(glibc)}")
+        has_stack = (each.libraries[0].linkage.has_executable_stack for each in closures)
+        limit = " to 2.40 (for its executable stack)" * any(has_stack)
+        wants.insert(0, f"glibc {dotted(glibc)}{limit}")
     return (
         f"only an environment can show whether {posixpath.basename(found.name)} loads"
         + (f", which takes {some(wants, 5)}" if wants else "")

@@ -15,6 +15,7 @@ from archwheel.binary.host import Version, host_needs
 Hashes = NDArray[np.int64]
 
 _DT_RPATH, _DT_RUNPATH, _DT_FLAGS_1, _DF_1_PIE = 15, 29, 0x6FFFFFFB, 0x08000000
+_PT_GNU_STACK = 0x6474E551
 _SHT_GNU_VERDEF = 0x6FFFFFFD
 _DEFINITION, _DEFINITION_NAME = Struct("<12xII"), Struct("<I")
 
@@ -36,6 +37,7 @@ class Linkage:
     defined_versions: frozenset[str]
     # Sorted hashes: an environment's exported names would take hundreds of MB.
     exports: Hashes
+    has_executable_stack: bool = False
 
     def exports_each(self, names: Hashes) -> NDArray[np.bool_]:
         if not len(self.exports):
@@ -77,7 +79,14 @@ def read_linkage(elf: Elf) -> Linkage:
         needed_versions=tuple(elf.version_needs.values()),
         defined_versions=frozenset(_defined_versions(elf)),
         exports=np.sort(hashes(exported)),
+        has_executable_stack=_has_executable_stack(elf),
     )
+
+
+def _has_executable_stack(elf: Elf) -> bool:
+    flags = [segment.flags for segment in elf.segments if segment.type == _PT_GNU_STACK]
+    # On x86-64 that is the default, for a file that does not say.
+    return bool(flags[-1] & elf_format.PF_X) if flags else elf.machine == elf_format.EM_X86_64
 
 
 def _folders(elf: Elf, tag: int) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+import shlex
 from collections.abc import Sequence
 
 from packaging.utils import canonicalize_name
@@ -22,6 +23,7 @@ _KINDS = {
     Kind.OTHER_CUDA: ("library-not-found", "it is built for another CUDA, and does not load"),
     Kind.NO_TOOLKIT: ("library-not-found", "it does not load, for lack of NVIDIA's libraries"),
     Kind.NO_LIBRARY: ("library-not-found", "it does not load, for lack of a library"),
+    Kind.EXECUTABLE_STACK: ("executable-stack", "it does not load on glibc 2.41 and later"),
     Kind.OLD_LIBRARY: ("symbol-version", "it does not load, since a library is too old"),
     Kind.OTHER_ABI: ("undefined-symbol", "it is built for another C++ ABI, and does not load"),
     Kind.OTHER_TORCH: ("undefined-symbol", "it is built for another torch, and does not load"),
@@ -126,6 +128,11 @@ def _why_and_fix(
                 f"{needs} {some(wanted)}, which the loader does not find",
                 "install what is missing, or put its folder in LD_LIBRARY_PATH",
             )
+        case Kind.EXECUTABLE_STACK:
+            return (
+                f"{needs} an executable stack, which glibc refuses from 2.41 on",
+                f"upgrade {package}, or run `patchelf --clear-execstack {shlex.quote(first)}`",
+            )
         case Kind.OLD_LIBRARY:
             newest = max(wanted, key=numbers_in)
             newer = "system" if newest.startswith("GLIBC_") else posixpath.basename(present)
@@ -135,10 +142,10 @@ def _why_and_fix(
                 or f"use a newer {newer}, or a build of {package} that was made on an older system",
             )
         case Kind.OTHER_ABI:
+            build = f"the cxx11abi{'FALSE' if present == 'old' else 'TRUE'} build of {package}"
             return (
                 f"built for another C++ ABI; {undefined}, and {torch} has the {present} ABI",
-                f"install the cxx11abi{'FALSE' if present == 'old' else 'TRUE'} build of "
-                f"{package}, or build it against this torch",
+                f"install {its_torch or build}, or build it against this torch",
             )
         case Kind.OTHER_TORCH:
             return (
