@@ -97,7 +97,14 @@ def main() -> int:
         servers = []
         for index, (side, own) in enumerate(sides.items()):
             options = [*_EVERY_SIDE, *workload.options, *arguments.options, *own]
-            server = Server(side, folder, scratch / str(index), options, plugin=side == OURS)
+            server = Server(
+                side,
+                folder,
+                scratch / str(index),
+                options,
+                plugin=side == OURS,
+                profiled_steps=workload.profiled_steps,
+            )
             servers.append(stack.enter_context(server))
 
         run = Run(servers, workload, Report(setting, list(sides), arguments.json))

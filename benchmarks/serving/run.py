@@ -85,11 +85,16 @@ class Run:
                 self._report.row(f"{label}, {name}, ms", times, better=-1)
 
     def profile(self) -> None:
-        kernels = self._in_turns(partial(step_profile.kernel_microseconds, workload=self._workload))
-        self._report.keep("kernel_microseconds", kernels)
-        parts = {side: step_profile.by_part(kernels[side]) for side in kernels}
-        for part in step_profile.by_part({}):
-            self._report.row(f"A step's {part}, µs", {side: parts[side][part] for side in parts})
+        measure = partial(step_profile.kernel_microseconds, workload=self._workload)
+        for index, batch in enumerate(self._workload.batches):
+            # Readers of the JSON find the first batch under the plain keys.
+            suffix = f", {batch}" if index else ""
+            kernels = self._in_turns(partial(measure, batch=batch))
+            self._report.keep(f"kernel_microseconds{suffix}", kernels)
+            parts = {side: step_profile.by_part(kernels[side]) for side in kernels}
+            for part in step_profile.by_part({}):
+                times = {side: parts[side][part] for side in parts}
+                self._report.row(f"A step's {part}{suffix}, µs", times)
 
     def stop(self, free_bytes: Callable[[], int]) -> None:
         """Each side's memory shows only as it is given back, since they share the card."""

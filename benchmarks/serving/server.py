@@ -21,9 +21,6 @@ OFFLINE = {
     "NCCL_SOCKET_IFNAME": "lo",
     "HF_HUB_OFFLINE": "1",
 }
-# The profiler leaves out a request's first steps, which hold its prefill.
-UNPROFILED_STEPS = 4
-
 _CACHES = ("VLLM_CACHE_ROOT", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "HUMMING_CACHE_DIR")
 
 
@@ -35,7 +32,14 @@ class Server:
     """Starts with empty compiler caches, so its start-up time is a first start's."""
 
     def __init__(
-        self, name: str, model: Path, folder: Path, options: Sequence[str], *, plugin: bool
+        self,
+        name: str,
+        model: Path,
+        folder: Path,
+        options: Sequence[str],
+        *,
+        plugin: bool,
+        profiled_steps: range,
     ) -> None:
         self.name = name
         self.log = folder / "log"
@@ -49,7 +53,8 @@ class Server:
             "torch_profiler_with_stack": False,
             "torch_profiler_dump_cuda_time_total": False,
             "ignore_frontend": True,
-            "delay_iterations": UNPROFILED_STEPS + 1,
+            "delay_iterations": profiled_steps.start + 1,
+            "max_iterations": len(profiled_steps),
         }
         command = [
             *(sys.executable, "-m", "vllm.entrypoints.cli.main", "serve", str(model)),

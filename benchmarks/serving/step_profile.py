@@ -8,8 +8,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from benchmarks.serving.client import post, seconds_to_complete
-from benchmarks.serving.server import UNPROFILED_STEPS, Server, ServerError
-from benchmarks.serving.workload import Workload
+from benchmarks.serving.server import Server, ServerError
+from benchmarks.serving.workload import Batch, Workload
 
 IDLE = "idle time under the profiler"
 OTHER = "norms, RoPE, sampling and the rest"
@@ -22,19 +22,34 @@ PARTS = {
     "projections, router and head": r"fused_a_gemm|nvjet|gemm|gemv|cublas|splitk",
 }
 _GPU_WORK = ("kernel", "gpu_memcpy", "gpu_memset")
+# vLLM names a step by its requests, and their tokens, in prefill and then in decode.
+_STEP = re.compile(r"execute_context_(\d+)\(\d+\)_generation_(\d+)\(")
 
 
-def kernel_microseconds(server: Server, workload: Workload) -> dict[str, float]:
-    """For each kernel and for IDLE, the mean of a step."""
-    prompts, steps = workload.prompts(workload.batches[0]), workload.inspected_steps
+def kernel_microseconds(server: Server, workload: Workload, batch: Batch) -> dict[str, float]:
+    """For each kernel and for IDLE, the mean of a step in which the whole batch decodes."""
     post(server, "/start_profile")
-    seconds_to_complete(server, prompts, UNPROFILED_STEPS + steps)
+    seconds_to_complete(server, workload.prompts(batch), workload.profiled_steps.stop + 1)
     post(server, "/stop_profile")
     trace = next(server.traces.glob("*.json.gz"), None)
     if trace is None:
         raise ServerError("its profiler wrote no trace")
-    totals = split_time(json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"])
-    return {name: total / steps for name, total in totals.most_common()}
+    events = json.loads(gzip.decompress(trace.read_bytes()))["traceEvents"]
+    trace.unlink()
+    steps = count_decode_steps(events, batch.requests)
+    return {name: total / steps for name, total in split_time(events).most_common()}
+
+
+def count_decode_steps(events: Iterable[Mapping[str, Any]], requests: int) -> int:
+    """Refuses a trace with any other step, whose time would pass for decode's."""
+    names = (event["name"] for event in events if event.get("cat") == "user_annotation")
+    steps = [(int(step[1]), int(step[2])) for step in map(_STEP.match, names) if step]
+    if set(steps) != {(0, requests)}:
+        raise ServerError(
+            f"the profile should hold only steps in which {requests} requests decode, but its "
+            f"requests in prefill and decode are {sorted(set(steps))}; raise `settling_steps`"
+        )
+    return len(steps)
 
 
 def split_time(events: Iterable[Mapping[str, Any]]) -> Counter[str]:

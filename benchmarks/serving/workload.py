@@ -29,8 +29,10 @@ class Workload:
     size: Dimensions
     batches: tuple[Batch, ...]
     new_tokens: int
-    # For the comparison of logits and for the profile, on the first batch's prompts.
+    # For the comparison of logits, on the first batch's prompts, and for each batch's profile.
     inspected_steps: int
+    # By then, the last request of any batch has arrived and ended its prefill.
+    settling_steps: int
     stream_requests: int
     stream_requests_per_s: float
     stream_prompt_tokens: tuple[int, int]
@@ -41,6 +43,10 @@ class Workload:
     options: tuple[str, ...]
     # A short prefill varies most, so it is repeated until this many tokens are timed.
     least_prefill_tokens: int = 0
+
+    @property
+    def profiled_steps(self) -> range:
+        return range(self.settling_steps, self.settling_steps + self.inspected_steps)
 
     def prompts(self, batch: Batch) -> list[list[int]]:
         draw = random.Random(str(batch))
@@ -73,6 +79,7 @@ FULL = Workload(
     batches=(Batch(1, 1024), Batch(1, 16384), Batch(8, 1024), Batch(64, 1024)),
     new_tokens=256,
     inspected_steps=64,
+    settling_steps=64,
     stream_requests=100,
     stream_requests_per_s=16,
     stream_prompt_tokens=(64, 8192),
@@ -86,6 +93,7 @@ TOY = Workload(
     batches=(Batch(1, 12), Batch(2, 8)),
     new_tokens=4,
     inspected_steps=8,
+    settling_steps=4,
     stream_requests=3,
     stream_requests_per_s=4,
     stream_prompt_tokens=(2, 16),

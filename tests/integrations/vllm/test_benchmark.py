@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from benchmarks.serving.client import logit_distance
-from benchmarks.serving.step_profile import IDLE, OTHER, by_part, split_time
+from benchmarks.serving.server import ServerError
+from benchmarks.serving.step_profile import IDLE, OTHER, by_part, count_decode_steps, split_time
 from tests.integrations.vllm.engine import ROOT
 
 
@@ -32,7 +33,7 @@ def test_it_measures_the_sides_that_start_and_reports_the_one_that_does_not(tmp_
     assert rows["Distance from stock's logits"]["archwheel"] == 0
     assert rows["Prefill, 2 x 8, tokens/s"]["archwheel"] > 0
     assert rows["Time between tokens, 99th percentile, ms"]["stock"] > 0
-    assert "A step's attention, µs" in rows
+    assert {"A step's attention, µs", "A step's attention, 2 x 8, µs"} <= rows.keys()
 
 
 def test_mxfp8_moves_the_logits_a_little(checkpoint):
@@ -46,6 +47,19 @@ def test_mxfp8_moves_the_logits_a_little(checkpoint):
 
 def test_the_distance_is_relative_to_stock():
     assert logit_distance([[3, 5], [0, 9], [6, 8]], [[3, 4], [3, 4], [6, 8]]) == pytest.approx(0.2)
+
+
+@pytest.mark.parametrize("other", ["1(900)_generation_7(7)", "0(0)_generation_7(7)"])
+def test_a_profile_holds_only_steps_in_which_the_whole_batch_decodes(other):
+    def step(name, category="user_annotation"):
+        return {"cat": category, "name": f"execute_context_{name}"}
+
+    whole = "0(0)_generation_8(8)"
+    events = [step(whole), step(whole, "gpu_user_annotation"), step(whole)]
+    assert count_decode_steps(events, 8) == 2
+    for wrong in [*events, step(other)], []:
+        with pytest.raises(ServerError, match="8 requests decode"):
+            count_decode_steps(wrong, 8)
 
 
 def test_a_steps_parts_sum_to_its_span_though_kernels_overlap():
