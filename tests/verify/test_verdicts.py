@@ -138,6 +138,19 @@ def test_each_distribution_has_its_own_verdicts(cli, theirs, toolkit, tmp_path):
     assert "Each of narrow 1.0, slim 1.0 and wide 1.0 runs on an H100." in lines
 
 
+def test_nvidias_accessories_do_not_break_an_environment(theirs, tmp_path):
+    install(tmp_path, "nvidia_cusparselt_cu13", {"a/libcusparseLt.so.0": theirs / "hopper.so"})
+    assert verdicts(verify(tmp_path, "8.6", ops=False)) == "broken"
+    install(tmp_path, "toy", {"toy/k.so": theirs / "plain86.so"})
+    rows = verify(tmp_path, "8.6", ops=False).distributions
+    assert rows[0].verdicts == {Sm(8, 6): "gap"}
+    for name in "cublas", "cufft":
+        install(tmp_path, f"nvidia_{name}", {f"a/lib{name}.so.13": theirs / "hopper.so"})
+    text = render_text(verify(tmp_path, "8.6", ops=False), width=200)
+    assert "None of nvidia_cublas 1.0 and nvidia_cufft 1.0 runs on an RTX 3090" in text
+    assert "but most programs never call it" in text
+
+
 def test_driver_too_old_for_the_cuda_is_said_once(theirs, tmp_path):
     for name in "ops.so", "mixed.so", "portable.so":
         shutil.copy(theirs / name, tmp_path)

@@ -1,5 +1,6 @@
 """Every problem and doubt of each distribution in an input."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePath
@@ -22,6 +23,9 @@ from archwheel.verify.results import Problem
 from archwheel.verify.sources.distribution import Distribution
 from archwheel.verify.verdict import Verdict
 from archwheel.verify.weigh import Part, weigh
+
+# Every torch brings these, for profiling, sparse weights, direct storage and several GPUs.
+_ACCESSORY = re.compile(r"nvidia-(cuda-cupti|cusparselt|cufile|nvshmem)\b")
 
 
 class Setting(NamedTuple):
@@ -119,6 +123,9 @@ def _device_problems(
     for problem in weigh(own, setting.targets, setting.driver, loading.unloadable, only_extras):
         if problem.status and problem.library in to_link and has_linker:
             problem = replace(problem, code="compiled-at-run-time", verdict=Verdict.DOUBT)
+        if problem.status and problem.verdict is Verdict.BROKEN and _is_accessory(found, owner):
+            gist = "it has no code for this GPU, but most programs never call it"
+            problem = replace(problem, verdict=Verdict.GAP, gist=gist)
         yield problem
     running = [
         each for each in used if each.path not in loading.unloadable and not each.cuda_too_new
@@ -128,6 +135,11 @@ def _device_problems(
     if all(part.own_problems is None for part in own):
         yield from suspect_kernels(running, setting.targets)
         yield from unseen_kernels(owner, running)
+
+
+def _is_accessory(found: Input, owner: Distribution) -> bool:
+    """Verified alone, it is what the user asks about."""
+    return bool(_ACCESSORY.match(owner.key)) and len(found.distributions) > 1
 
 
 def _has_only_extras(found: Input, owner: Distribution, libraries: Sequence[Library]) -> bool:

@@ -55,7 +55,8 @@ def answers(report: Report) -> list[Answer]:
         if not row.version and inputs[row.input] > 1 and row.name == row.input:
             label = f"The rest of {label}"
         for (verdict, sentence), sms in targets.items():
-            alone = label if verdict is Verdict.BROKEN or label != row.label else ""
+            is_news = verdict is Verdict.BROKEN and not is_nvidias(row.name, "")
+            alone = label if is_news or label != row.label else ""
             subjects.setdefault((verdict, sentence, tuple(sms), alone), []).append(label)
     found = []
     for (verdict, sentence, on, _), labels in subjects.items():
@@ -63,6 +64,9 @@ def answers(report: Report) -> list[Answer]:
         subject = _listed(names) if len(names) == 1 else f"Each of {_listed(names, _MOST_NAMED)}"
         joint = "or" if sentence.startswith(("does not", "may not", "cannot", "has no")) else "and"
         gpus = _listed([_gpu(report, sm) for sm in on], joint=joint)
+        if len(names) > 1 and sentence.startswith("does not run"):
+            subject = f"None of {_listed(names, _MOST_NAMED)}"
+            sentence = sentence.replace("does not run", "runs").replace(": its ", ": their ")
         found.append(Answer(verdict, f"{subject} {sentence.replace('<GPU>', gpus)}."))
     return sorted(found, key=lambda answer: -answer.verdict.severity)
 
@@ -88,7 +92,9 @@ def _sentence(row: DistributionRow, sm: Sm) -> str:
         return f"should run on <GPU>, but {_listed(reasons)}"
     if "no-cuda-code" in codes:
         return "has no CUDA code for <GPU> to run"
-    if gist := next((each.gist for each in causes if each.covers and each.gist), None):
+    if gist := next(
+        (each.gist for each in causes if each.gist and (each.covers or each.status)), None
+    ):
         return f"cannot use <GPU> as it is installed: {gist}"
     parts = [each for each in causes if each.status or each.covers]
     dead = [each for each in parts if each.status is not Status.UNKNOWN]
