@@ -54,6 +54,7 @@ def test_guarded_helper_is_a_doubt(guards):
         'const char* f() { return "libnvrtc.so.13"; }',
         'const char* f() { return "nvvm/libdevice/libdevice.10.bc"; }',
         'const char* f[] = {"cuModuleLoadDataEx", "nvptx64-nvidia-cuda"};',
+        'const char* f[] = {"cuLibraryLoadFromFile", "bin/nvcc", "--cubin"};',
         'const char* f[] = {"cuModuleLoadData", ".target sm_%u\\n.address_size 64\\n"};',
         '__attribute__((section(".rodata.str1.1"))) const char f[] = "libnvrtc.so.13";',
     ],

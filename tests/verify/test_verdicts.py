@@ -151,6 +151,18 @@ def test_nvidias_accessories_do_not_break_an_environment(theirs, tmp_path):
     assert "but most programs never call it" in text
 
 
+def test_each_distribution_answers_for_its_own_cubins(theirs, toolkit, tmp_path):
+    site = tmp_path / "site"
+    for name, sm in ("ampere", 86), ("hopper", 90):
+        cubin = tmp_path / f"{name}.cubin"
+        run(toolkit.nvcc, "-cubin", f"-arch=sm_{sm}", "-DNAME=a", SOURCES / "unit.cu", "-o", cubin)
+        install(site, name, {f"{name}/a.cubin": cubin, f"{name}/b.cubin": cubin})
+    rows = verify(site, "8.6", "9.0").distributions
+    # With no host code, each is an accessory of whichever package loads its files.
+    assert [" ".join(row.verdicts.values()) for row in rows] == ["runs gap", "gap runs"]
+    assert verdicts(verify(site / "hopper", "8.6")) == "broken"
+
+
 def test_driver_too_old_for_the_cuda_is_said_once(theirs, tmp_path):
     for name in "ops.so", "mixed.so", "portable.so":
         shutil.copy(theirs / name, tmp_path)

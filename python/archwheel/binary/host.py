@@ -12,8 +12,9 @@ Version = tuple[int, ...]
 LOADS_KERNELS = re.compile(r"cuModuleLoad|cu(da)?LibraryLoad|nvrtcCompileProgram")
 # NVRTC, and the bitcode that XLA, Triton and other compilers built on LLVM link kernels with.
 _COMPILER_FILES = (b"libnvrtc.so", b"nvrtc64_", b"libdevice.10.bc")
-# A compiler that opens the driver by hand names its loader, and writes PTX or has LLVM do so.
-_LOADER, _PTX_WRITERS = b"cuModuleLoadData", (b".address_size 64", b"nvptx64")
+# A compiler that opens the driver by hand names a loader. It writes PTX, or runs LLVM or nvcc.
+_LOADERS = (b"cuModuleLoadData", b"cuLibraryLoad")
+_CODE_MAKERS = (b".address_size 64", b"nvptx64", b"--cubin")
 # Some linkers leave the compiler's sections of strings apart.
 _TEXT_SECTIONS = (".rodata", ".rodata.str1.1", ".rodata.str1.8", ".rodata.str1.16")
 _GLIBC = re.compile(r"GLIBC_(\d{1,4})\.(\d{1,4})")
@@ -51,10 +52,14 @@ def makes_kernels(elf: Elf) -> bool:
 def names_a_compiler(data: Buffer, spans: Sequence[tuple[int, int]]) -> bool:
     """`spans` has the offset and size of each section with strings."""
 
-    def names(text: bytes) -> bool:
-        return any(search(data, text, at, min(at + size, len(data))) >= 0 for at, size in spans)
+    def names_any(texts: Sequence[bytes]) -> bool:
+        return any(
+            search(data, text, at, min(at + size, len(data))) >= 0
+            for text in texts
+            for at, size in spans
+        )
 
-    return any(map(names, _COMPILER_FILES)) or (names(_LOADER) and any(map(names, _PTX_WRITERS)))
+    return names_any(_COMPILER_FILES) or (names_any(_LOADERS) and names_any(_CODE_MAKERS))
 
 
 def unbound_imports(elf: Elf) -> list[str]:

@@ -74,9 +74,7 @@ def _by_owner(
 ) -> dict[Distribution, list[Library]]:
     owned: dict[Distribution, list[Library]] = {each: [] for each in found.distributions}
     for library in libraries:
-        # Loose images count as one library, under a name that no distribution lists.
-        path = library.path if library.needs else found.loose_images[0].path
-        owned[found.distribution_of(path)].append(library)
+        owned[found.distribution_of(library.path)].append(library)
     # A manifest may describe a library that is not there.
     for path in parts.keys() - {library.path for library in libraries}:
         owned.setdefault(found.distribution_of(path), []).append(parts[path].library)

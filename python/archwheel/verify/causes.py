@@ -119,11 +119,12 @@ def _device_problems(
     # Device functions ship as LTO-IR, to be linked into kernels that are made at run time.
     to_link = {each.path for each in used if each.opaque_bytes and not each.kernels}
     has_linker = is_nvidias(owner.name, "") or run_time_compilers(owner, used)
+    is_accessory = _is_accessory(found, owner, libraries)
     only_extras = _has_only_extras(found, owner, used)
     for problem in weigh(own, setting.targets, setting.driver, loading.unloadable, only_extras):
         if problem.status and problem.library in to_link and has_linker:
             problem = replace(problem, code="compiled-at-run-time", verdict=Verdict.DOUBT)
-        if problem.status and problem.verdict is Verdict.BROKEN and _is_accessory(found, owner):
+        if problem.status and problem.verdict is Verdict.BROKEN and is_accessory:
             gist = "it has no code for this GPU, but most programs never call it"
             problem = replace(problem, verdict=Verdict.GAP, gist=gist)
         yield problem
@@ -137,9 +138,10 @@ def _device_problems(
         yield from unseen_kernels(owner, running)
 
 
-def _is_accessory(found: Input, owner: Distribution) -> bool:
+def _is_accessory(found: Input, owner: Distribution, libraries: Sequence[Library]) -> bool:
     """Verified alone, it is what the user asks about."""
-    return bool(_ACCESSORY.match(owner.key)) and len(found.distributions) > 1
+    has_only_cubins = bool(owner.version) and not any(each.needs for each in libraries)
+    return len(found.distributions) > 1 and (has_only_cubins or bool(_ACCESSORY.match(owner.key)))
 
 
 def _has_only_extras(found: Input, owner: Distribution, libraries: Sequence[Library]) -> bool:

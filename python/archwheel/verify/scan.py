@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import mmap
-import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from archwheel.arch.sm import Sm
@@ -65,8 +64,8 @@ def scan(
         scanned = [scanner.plan(found, question) for found, question in questions]
         scanner.run()
         for (found, question), libraries in zip(questions, scanned, strict=True):
-            if found.loose_images:
-                libraries[-1].add_up(question.driver)
+            for loose in libraries[len(found.libraries) :]:
+                loose.add_up(question.driver)
             scanner.follow(found, question, libraries)
     return scanned
 
@@ -86,9 +85,9 @@ class _Scanner:
             asked = question._replace(every_image=member.path in found.manifests)
             start = partial(self._start_library, found.name, member, library, asked, False)
             self._starts.append((member.size, start))
-        if found.loose_images:
-            libraries.append(loose := Library(_loose_name(found.loose_images)))
-            for batch in _batches(found.loose_images, lambda member: member.size):
+        for name, images in found.loose_libraries.items():
+            libraries.append(loose := Library(name))
+            for batch in _batches(images, lambda member: member.size):
                 start = partial(self._start_loose, found.name, batch, loose, question)
                 self._starts.append((0, start))
         return libraries
@@ -191,13 +190,6 @@ def _batches(items: Sequence[T], size_of: Callable[[T], int]) -> Iterator[list[T
             batch, size = [], 0
     if batch:
         yield batch
-
-
-def _loose_name(members: Sequence[Member]) -> str:
-    if len(members) == 1:
-        return members[0].path
-    folder = os.path.commonpath([member.path.lstrip("/") for member in members])
-    return str(PurePosixPath(folder, "(cubin and fatbin files)"))
 
 
 def _mapped(file: Path) -> Buffer:

@@ -66,11 +66,31 @@ class Input:
 
     @cached_property
     def _owners(self) -> dict[str, Distribution]:
-        other = self.default_owner or Distribution(self.name)
-        return {
-            member.path: self.environment_of(member).owner(member.location) or other
-            for member in self.libraries + self.loose_images
-        }
+        files = {each.path: each for each in self.libraries + self.loose_images}
+        files |= {name: members[0] for name, members in self.loose_libraries.items()}
+        return {path: self._owner(member) for path, member in files.items()}
+
+    @cached_property
+    def loose_libraries(self) -> dict[str, list[Member]]:
+        """Each distribution's loose images count as one library, named after their folder."""
+        by_owner: dict[Distribution, list[Member]] = {}
+        for member in self.loose_images:
+            by_owner.setdefault(self._owner(member), []).append(member)
+        named: dict[str, list[Member]] = {}
+        for members in by_owner.values():
+            named.setdefault(_loose_name(members), []).extend(members)
+        return named
+
+    def _owner(self, member: Member) -> Distribution:
+        owner = self.environment_of(member).owner(member.location)
+        return owner or self.default_owner or Distribution(self.name)
+
+
+def _loose_name(members: Sequence[Member]) -> str:
+    if len(members) == 1:
+        return members[0].path
+    folder = posixpath.commonpath([member.path.lstrip("/") for member in members])
+    return str(PurePosixPath(folder, "(cubin and fatbin files)"))
 
 
 def worth_opening(name: str) -> bool:
