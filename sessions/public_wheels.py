@@ -10,7 +10,7 @@ _BENCHMARK_WHEEL = "vllm==0.17.0"
 
 @nox.session(default=False)
 def public_wheels(session: nox.Session) -> None:
-    """Check the verifier on published wheels, about 3 GB. Arguments go to pytest."""
+    """Check the verifier on published wheels, with 35 GB of disk. Arguments go to pytest."""
     install(session, *group("test"), PINNED_TORCH)
     settings = {**FROM_SOURCE, "ARCHWHEEL_PUBLIC_WHEELS": _FOLDER}
     session.run("python", "-m", "pytest", "tests/public", *session.posargs, env=settings)
