@@ -13,13 +13,15 @@ from pathlib import Path
 import pytest
 
 from archwheel.arch.sm import Sm
+from archwheel.binary.elf import CPU_NAMES, EM_AMDGPU, EM_INTELGT
 from archwheel.verify import render_text
 from archwheel.verify.loading import families
-from tests.binary.samples import run
+from tests.binary.samples import patched, run
 from tests.verify.helpers import verify
 from tests.verify.packages import CPU, as_bytes, docker_files, package_files, tar_of, wheel_of
 
 TORCH = Path(find_spec("torch").origin).parent
+OTHER_EM, OTHER_CPU = next(each for each in CPU_NAMES.items() if each[1] != CPU)
 MINOR = sys.version_info.minor
 # An extension module that calls NEEDED. Python.h would take most of a test's time to compile.
 EXTENSION = """
@@ -153,6 +155,32 @@ def builds_for_several_pythons(kit):
     return {"toy/__init__.py": "from . import core"} | builds
 
 
+def for_machine(library, machine):
+    return patched(library, 18, machine.to_bytes(2, "little"))
+
+
+def builds_for_several_cpus(kit):
+    core = kit.extension()
+    builds = {f"toy/{CPU}/libk.so": core, f"toy/{OTHER_CPU}/libk.so": for_machine(core, OTHER_EM)}
+    return package(core) | builds
+
+
+def kernels_for_other_makes_of_gpu(kit):
+    core = kit.extension()
+    kernels = {"toy/a/gemm.co": EM_AMDGPU, "toy/a/gemm.zebin": EM_INTELGT}
+    return package(core) | {path: for_machine(core, machine) for path, machine in kernels.items()}
+
+
+def default_build_for_another_cuda(kit):
+    older = kit.extension("helper", kit.library("libcudart.so.11.0"))
+    return package(kit.extension(), hook=older, hook_cu11=older, hook_cu13=kit.extension())
+
+
+def only_build_for_another_cuda(kit):
+    older = kit.extension("helper", kit.library("libcudart.so.11.0"))
+    return package(kit.extension(), hook=kit.library("libhook.so"), hook_cu11=older)
+
+
 def optional_back_end(kit):
     extra = kit.extension("helper", kit.library("libabsent.so.4"), name="extra")
     code = "from . import core\ntry:\n from . import extra\nexcept ImportError:\n pass"
@@ -216,6 +244,9 @@ def no_torch(kit):
         (loaded_by_a_dependencys_dependency, "runs", None, ""),
         (left_to_a_dependencys_extra, "broken", "library-not-found", "libinner.so"),
         (builds_for_several_pythons, "runs", None, ""),
+        (kernels_for_other_makes_of_gpu, "runs", None, ""),
+        (default_build_for_another_cuda, "runs", None, ""),
+        (only_build_for_another_cuda, "gap", "library-not-found", "hook_cu11"),
         (optional_back_end, "gap", "library-not-found", "libabsent.so.4"),
         (required_back_end, "broken", "library-not-found", "libabsent.so.4"),
         (required_beside_the_package, "broken", "library-not-found", "libabsent.so.4"),
@@ -235,6 +266,23 @@ def test_verdict_agrees_with_a_real_import(kit, make, verdict, code, words):
     assert (found, list(causes)) == (verdict, [code] if code else [])
     assert words in causes.get(code, "")
     assert (kit.python("import toy").returncode != 0) == (verdict == "broken")
+
+
+@pytest.mark.parametrize("platform", ["any", f"linux_{CPU}"])
+def test_builds_for_other_cpus_are_no_fault(kit, platform):
+    kit.install("toy", builds_for_several_cpus(kit), tag=f"py3-none-{platform}")
+    assert outcome(kit.prefix) == ("runs", {})
+    assert not verify(kit.prefix, "9.0", ops=False).notes
+
+
+def test_a_wheel_is_not_for_the_cpu_that_it_only_cross_compiles_for(kit):
+    core = kit.extension()
+    other = for_machine(core, OTHER_EM)
+    path = wheel_of(kit.folder, "toy", package(core) | {"toy/stubs/core.abi3.so": other})
+    assert outcome(path) == ("runs", {})
+    assert verify(path, "9.0", ops=False).inputs[0].cpus == (CPU,)
+    _, causes = outcome(wheel_of(kit.folder, "toy", package(core, extra=other)))
+    assert list(causes) == ["platform-tag"]
 
 
 def test_answer_tells_a_lost_back_end_from_the_loss_of_all_gpu_code(kit):

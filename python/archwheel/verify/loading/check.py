@@ -52,8 +52,11 @@ def check_loading(found: Input, linkages: Mapping[str, Linkage]) -> LoadReport:
                 # A manifest has its own check of the wheel's name.
                 if found.manifests.keys().isdisjoint(each.member.path for each in libraries):
                     faults[owner] += package.name_faults()
-                if not diagnosis.sees_system(libraries[0].linkage.cpu):
-                    unproven += package.loading
+                unproven += (
+                    each
+                    for each in package.loading
+                    if not diagnosis.sees_system(each.libraries[0].linkage.cpu)
+                )
         report.faults += _with_stand_ins(faults)
     if unproven:
         report.notes.append(_what_is_unproven(found, unproven))

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from archwheel.verify.alternatives import build_key
+from archwheel.verify.alternatives import build_key, without_cpu, without_cuda
 from archwheel.verify.loading import families
 from archwheel.verify.loading.causes import Cause, Diagnosis, Kind
 from archwheel.verify.loading.essential import is_essential
@@ -158,7 +158,8 @@ class Package:
 
 
 def _build_of(library: Loaded) -> str:
-    return families.TORCH_LABEL.sub("\0", build_key(families.without_python(library.member.path)))
+    path = without_cpu(families.without_python(library.member.path))
+    return families.TORCH_LABEL.sub("\0", build_key(path))
 
 
 def _stem(name: str) -> str:
@@ -168,6 +169,8 @@ def _stem(name: str) -> str:
 def _replaces(working: Loaded, failing: Loaded, cause: Cause) -> bool:
     """Whether they are builds of one library, as for FFmpeg 6 and FFmpeg 7."""
     if _build_of(working) == _build_of(failing):
+        return True
+    if cause.kind is Kind.OTHER_CUDA and without_cuda(working.member.path) == failing.member.path:
         return True
     names = {re.sub(r"\d+", "", each.member.path) for each in (working, failing)}
     wanted = set(map(_stem, cause.wanted)) if cause.kind is Kind.NO_LIBRARY else set()

@@ -2,7 +2,7 @@
 
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePosixPath
@@ -11,6 +11,8 @@ from archwheel.binary import elf, fatbin, limits, pe
 from archwheel.binary.buffer import FormatError
 from archwheel.errors import InputError
 from archwheel.formats.manifest import Manifest, find_manifest, library_path
+from archwheel.formats.platform_tag import parse_linux_tag
+from archwheel.verify.alternatives import without_cpu
 from archwheel.verify.names import printable
 from archwheel.verify.sources.distribution import Distribution
 from archwheel.verify.sources.environment import Environment
@@ -23,6 +25,8 @@ _TABLE_MANIFEST = "/_native/manifest.json"
 _WINDOWS_LIBRARY = (".dll", ".pyd")
 _LINKER_SCRIPT = re.compile(rb"/\* GNU ld|INPUT ?\(|GROUP ?\(|OUTPUT_FORMAT")
 _MACH_O = (b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
+# Their kernels come as ELF files that call themselves shared libraries.
+_OTHER_GPUS = elf.EM_AMDGPU, elf.EM_INTELGT
 # Most of any wheel or environment, and never worth opening.
 _NOT_BINARY = (".py", ".pyi", ".pyc", ".h", ".hpp", ".cuh", ".inl", ".cu", ".cpp", ".json", ".txt")
 
@@ -68,20 +72,20 @@ class Input:
     def _owners(self) -> dict[str, Distribution]:
         files = {each.path: each for each in self.libraries + self.loose_images}
         files |= {name: members[0] for name, members in self.loose_libraries.items()}
-        return {path: self._owner(member) for path, member in files.items()}
+        return {path: self.owner_of(member) for path, member in files.items()}
 
     @cached_property
     def loose_libraries(self) -> dict[str, list[Member]]:
         """Each distribution's loose images count as one library, named after their folder."""
         by_owner: dict[Distribution, list[Member]] = {}
         for member in self.loose_images:
-            by_owner.setdefault(self._owner(member), []).append(member)
+            by_owner.setdefault(self.owner_of(member), []).append(member)
         named: dict[str, list[Member]] = {}
         for members in by_owner.values():
             named.setdefault(_loose_name(members), []).extend(members)
         return named
 
-    def _owner(self, member: Member) -> Distribution:
+    def owner_of(self, member: Member) -> Distribution:
         owner = self.environment_of(member).owner(member.location)
         return owner or self.default_owner or Distribution(self.name)
 
@@ -112,6 +116,7 @@ def is_device_image(head: bytes) -> bool:
 
 def sort_members(found: Input, members: Iterable[Member]) -> Input:
     for_macos, for_windows = None, []
+    machines: dict[Member, int] = {}
     wanted = (member for member in members if worth_opening(member.path))
     for member in sorted(wanted, key=lambda member: member.path):
         if member.location.endswith(_TABLE_MANIFEST):
@@ -122,8 +127,9 @@ def sort_members(found: Input, members: Iterable[Member]) -> Input:
             if is_device_image(head):
                 found.loose_images.append(member)
             elif head.startswith(elf.MAGIC_64_LITTLE):
-                if head[16:18] != elf.ET_REL.to_bytes(2, "little"):
-                    found.libraries.append(member)
+                kind, machine = (int.from_bytes(head[at : at + 2], "little") for at in (16, 18))
+                if kind != elf.ET_REL and machine not in _OTHER_GPUS:
+                    machines[member] = machine
             elif member.path.lower().endswith(_WINDOWS_LIBRARY):
                 if not head.startswith(pe.MAGIC):
                     found.notes.append(f"{member.path} is not a Windows library, and was not read")
@@ -137,6 +143,7 @@ def sort_members(found: Input, members: Iterable[Member]) -> Input:
                 # Any system has dozens of those.
                 if not (_LINKER_SCRIPT.match(head) and found.environment_of(member).has_system):
                     found.notes.append(f"{member.path} is not a 64-bit library, and was not read")
+    found.libraries += _without_cross_builds(found, machines)
     # Packages for Linux often carry helpers for Windows, which are data to them.
     found.libraries += [
         each for each in for_windows if not found.libraries or _is_alone(found, each)
@@ -161,6 +168,21 @@ def add_manifest(found: Input, member: Member) -> None:
     library = PurePosixPath(member.path).with_name(posixpath.basename(library_path(package)))
     origin = printable(f"{member.path} in {found.name}")
     found.manifests[str(library)] = Manifest.from_json(text, origin)
+
+
+def _without_cross_builds(found: Input, machines: Mapping[Member, int]) -> Iterator[Member]:
+    """A wheel for one CPU may also carry its libraries for another, to cross-compile against."""
+    builds: dict[tuple[Distribution, str], list[Member]] = {}
+    for member in machines if len(set(machines.values())) > 1 else ():
+        name = without_cpu(posixpath.basename(member.path))
+        builds.setdefault((found.owner_of(member), name), []).append(member)
+    spare: set[Member] = set()
+    for (owner, _), members in builds.items():
+        tags = (parse_linux_tag(tag.rpartition("-")[2]) for tag in owner.tags)
+        cpus = {tag.cpu for tag in tags if tag}
+        others = [each for each in members if elf.CPU_NAMES.get(machines[each]) not in cpus]
+        spare.update(others if len(others) < len(members) else ())
+    return (member for member in machines if member not in spare)
 
 
 def _is_alone(found: Input, member: Member) -> bool:
