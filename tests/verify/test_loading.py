@@ -551,6 +551,18 @@ def test_a_bare_wheel_may_use_each_family_of_functions_that_torch_exports(librar
     assert not {start for start, count in starts.items() if count >= 30}
 
 
+def test_a_bare_wheel_may_use_what_torchs_python_headers_declare():
+    def exports(*flags):
+        command = ["nm", "-Dp", "--defined-only", *flags, TORCH / "lib/libtorch_python.so"]
+        return re.findall(r"(?m)^\w+ \w ([^(\n]*)", subprocess.check_output(command, text=True))
+
+    headers = "".join(each.read_text() for each in (TORCH / "include/torch/csrc").rglob("*.h"))
+    declared = set(re.findall(r"TORCH_PYTHON_API[^;({]*?(\w+)[;(]", headers))
+    names = [raw for raw, name in zip(exports(), exports("-C"), strict=True) if name in declared]
+    assert "ParameterClass" in names
+    assert not [name for name in names if not families.TORCH_SYMBOL.match(name)]
+
+
 def test_bare_wheel_says_what_it_cannot_show(kit):
     path = wheel_of(kit.folder, "toy", no_torch(kit))
     (note,) = verify(path, "9.0", ops=False).notes

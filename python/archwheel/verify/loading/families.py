@@ -36,8 +36,9 @@ PYTHON_SYMBOL = re.compile(r"_?Py")
 # A mangled name up to its outermost namespace, with or without "vtable for" and the like.
 _MANGLED = r"_Z(?:T[IVSTCHW]|GV|Thn\d+_)?Z?N?[KRO]*"
 TORCH_SYMBOL = re.compile(
-    rf"{_MANGLED}(2at|3c10|4c10d|5torch|6caffe2|4gloo|9libkineto|8pybind116detail|\d+THP)"
-    r"|aoti_torch_|torch_|THP"
+    rf"{_MANGLED}(2at|3c10|4c10d|5torch|6caffe2|4gloo|9libkineto|8pybind116detail|\d+THC?P)"
+    r"|aoti_torch_|torch_|THC?P|ParameterClass$"
+    r"|_Z\d+(getPyInterpreter|registerPythonTensorClass|activateGPUTrace)"
 )
 # What a process may well have, though no library that a bare wheel names is at hand.
 AMBIENT_SYMBOL = re.compile(
