@@ -102,6 +102,28 @@ def test_a_few_linked_in_kernels_do_not_hide_a_build_that_predates_the_gpu(
     assert verdicts(nvidias) == "doubt"
 
 
+def test_linked_in_ptx_in_one_library_does_not_hide_that_the_largest_is_dead(toolkit, tmp_path):
+    def unit(name, kernels, images):
+        text = "".join(f"__global__ void {name}{n}(int* x) {{ *x = {n}; }}" for n in range(kernels))
+        (source := tmp_path / f"{name}.cu").write_text(text)
+        return compile_cuda(toolkit, source, tmp_path / f"{name}.o", images)
+
+    def verdict(**libraries):
+        files = {
+            f"toy/{name}.so": link(toolkit, tmp_path / f"{name}.so", *units)
+            for name, units in libraries.items()
+        }
+        return verdicts(verify(wheel_of(tmp_path, files), "9.0"))
+
+    large, small = unit("large", 8, ["sm_80", "sm_86"]), unit("small", 2, ["sm_80", "sm_86"])
+    portable = unit("portable", 2, ["sm_80", "compute_86"])
+    assert verdict(core=[large], rest=[small, portable]) == "broken"
+    assert verdict(core=[large], rest=[portable]) == "gap"
+    assert verdict(core=[large], rest=[small, unit("hopper", 2, ["sm_90"])]) == "gap"
+    assert verdict(core=[small], rest=[large, portable]) == "gap"
+    assert verdict(core_cu11=[large], core_cu12=[small, portable]) == "doubt"
+
+
 @pytest.mark.parametrize(
     ("path", "library", "source", "verdict"),
     [

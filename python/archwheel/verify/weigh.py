@@ -36,7 +36,7 @@ def weigh(
     main = main_code([part.library for part in parts])
     rows = {part.row.path: part.row for part in parts}
     vital = [] if only_extras else main
-    dead = {sm for sm in targets if vital and all(_is_dead(rows[each.path], sm) for each in vital)}
+    dead = {sm for sm in targets if vital and _has_nothing([rows[each.path] for each in vital], sm)}
     nearly_dead = {
         sm
         for column, sm in enumerate(targets)
@@ -69,6 +69,20 @@ def _on_main_code(problem: Problem, dead: Set[Sm], nearly_dead: Set[Sm]) -> Prob
     if problem.sm in nearly_dead and problem.status is Status.PARTIAL:
         return replace(problem, gist="hardly any of its kernels can")
     return problem
+
+
+def _has_nothing(main: Sequence[LibraryRow], sm: Sm) -> bool:
+    """Once the largest is dead, stray PTX in a library for older GPUs does not save the package."""
+    largest = build_key(max(main, key=lambda row: row.kernel_count).path)
+    return all(
+        _is_dead(row, sm)
+        or (
+            build_key(row.path) != largest
+            and row.verdicts[sm].status is Status.PARTIAL
+            and max(row.image_bytes).sm.major < sm.major
+        )
+        for row in main
+    )
 
 
 def _is_dead(row: Row, sm: Sm) -> bool:
