@@ -13,6 +13,16 @@ from tests.binary.samples import compile_cuda, link, run
 from tests.verify.helpers import SOURCES, install, verdicts, verify, wheel_of
 
 
+@pytest.fixture
+def unit(toolkit, tmp_path):
+    def compile_unit(name, kernels, images):
+        text = "".join(f"__global__ void {name}{n}(int* x) {{ *x = {n}; }}" for n in range(kernels))
+        (source := tmp_path / f"{name}.cu").write_text(text)
+        return compile_cuda(toolkit, source, tmp_path / f"{name}.o", images)
+
+    return compile_unit
+
+
 @pytest.mark.parametrize(
     ("library", "sm", "verdict", "answer"),
     [
@@ -88,11 +98,9 @@ def test_main_code_is_what_is_built_for_the_most_gpus_or_the_oldest(theirs, tmp_
     ],
 )
 def test_a_few_linked_in_kernels_do_not_hide_a_build_that_predates_the_gpu(
-    toolkit, tmp_path, images, expected, answer
+    toolkit, unit, tmp_path, images, expected, answer
 ):
-    many = "".join(f"__global__ void own{n}(int* x) {{ x[{n}] = 1; }}" for n in range(30))
-    (source := tmp_path / "own.cu").write_text(many)
-    own = compile_cuda(toolkit, source, tmp_path / "own.o", images)
+    own = unit("own", 30, images)
     other = compile_cuda(toolkit, SOURCES / "unit.cu", tmp_path / "b.o", ["compute_75"], "-DNAME=b")
     wheel = wheel_of(tmp_path, {"toy/core.so": link(toolkit, tmp_path / "a.so", own, other)})
     report = verify(wheel, "7.5", "8.6", "9.0")
@@ -102,12 +110,21 @@ def test_a_few_linked_in_kernels_do_not_hide_a_build_that_predates_the_gpu(
     assert verdicts(nvidias) == "doubt"
 
 
-def test_linked_in_ptx_in_one_library_does_not_hide_that_the_largest_is_dead(toolkit, tmp_path):
-    def unit(name, kernels, images):
-        text = "".join(f"__global__ void {name}{n}(int* x) {{ *x = {n}; }}" for n in range(kernels))
-        (source := tmp_path / f"{name}.cu").write_text(text)
-        return compile_cuda(toolkit, source, tmp_path / f"{name}.o", images)
+@pytest.mark.parametrize(
+    ("base_images", "is_linked", "verdict"),
+    [(["sm_86"], True, "broken"), (["sm_86"], False, "gap"), (["sm_90"], True, "gap")],
+)
+def test_an_add_on_for_older_gpus_is_not_main_code(
+    toolkit, unit, tmp_path, base_images, is_linked, verdict
+):
+    base = link(toolkit, tmp_path / "libbase.so", unit("base", 12, base_images), "-Wl,-hlibbase.so")
+    linked = ["-Wl,--no-as-needed", base] * is_linked
+    add_on = link(toolkit, tmp_path / "b.so", unit("solve", 2, ["sm_75", "sm_86"]), *linked)
+    wheel = wheel_of(tmp_path, {"toy/libbase.so": base, "toy/libsolve.so": add_on})
+    assert verdicts(verify(wheel, "7.5")) == verdict
 
+
+def test_linked_in_ptx_does_not_hide_that_the_largest_library_is_dead(toolkit, unit, tmp_path):
     def verdict(**libraries):
         files = {
             f"toy/{name}.so": link(toolkit, tmp_path / f"{name}.so", *units)

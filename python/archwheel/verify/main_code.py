@@ -1,5 +1,6 @@
 """Which of a distribution's libraries it cannot do without."""
 
+import posixpath
 import re
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ from archwheel.verify.sources.tree import Tree
 
 # The first with instructions that later GPUs lack, and so with kernels written for it alone.
 _HOPPER = Sm(9, 0)
+_LARGEST_ADD_ON = 1 / 5
 _TRITON_KERNEL = re.compile(r"^\s*@triton\.jit\b", re.MULTILINE)
 
 
@@ -24,6 +26,7 @@ def main_code(libraries: Sequence[Library]) -> list[Library]:
     own = [each for each in with_code if not is_nvidias(None, each.path)] or with_code
     most = max((len(each.kernels) for each in own), default=0)
     large = [each for each in own if len(each.kernels) > most * LEAST_MAIN_SHARE]
+    large = [each for each in large if not any(_is_add_on(each, other) for other in large)]
     sms = {each.path: {image.sm for image in each.image_bytes} for each in large}
     main = {
         build_key(path)
@@ -32,6 +35,16 @@ def main_code(libraries: Sequence[Library]) -> list[Library]:
         or min(built_for) == min(map(min, sms.values()))
     }
     return [each for each in large if build_key(each.path) in main]
+
+
+def _is_add_on(library: Library, base: Library) -> bool:
+    """It may reach older GPUs than its base does, as the MAGMA in torch's linalg library does."""
+    needed = library.linkage.needed if library.linkage else ()
+    return (
+        posixpath.basename(base.path) in needed
+        and len(library.kernels) < len(base.kernels) * _LARGEST_ADD_ON
+        and min(base.image_bytes).sm < _HOPPER
+    )
 
 
 def compiles_only_extras(owner: Distribution, libraries: Sequence[Library], tree: Tree) -> bool:
