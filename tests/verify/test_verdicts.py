@@ -110,6 +110,16 @@ def test_a_few_linked_in_kernels_do_not_hide_a_build_that_predates_the_gpu(
     assert verdicts(nvidias) == "doubt"
 
 
+@pytest.mark.parametrize(("running", "verdict"), [(2, "broken"), (4, "gap")])
+def test_remnants_for_an_old_gpu_beside_a_dead_library(toolkit, unit, tmp_path, running, verdict):
+    units = unit("new", 30, ["sm_80", "sm_86"]), unit("old", running, ["sm_75"])
+    files = {
+        "toy/engines.so": link(toolkit, tmp_path / "a.so", *units),
+        "toy/ops.so": link(toolkit, tmp_path / "b.so", unit("ops", 4, ["sm_80", "sm_86"])),
+    }
+    assert verdicts(verify(wheel_of(tmp_path, files), "7.5")) == verdict
+
+
 @pytest.mark.parametrize(
     ("base_images", "is_linked", "verdict"),
     [(["sm_86"], True, "broken"), (["sm_86"], False, "gap"), (["sm_90"], True, "gap")],

@@ -64,7 +64,9 @@ def weigh(
 
 
 def _on_main_code(problem: Problem, dead: Set[Sm], nearly_dead: Set[Sm]) -> Problem:
-    if problem.sm in dead and problem.status and problem.status.is_dead:
+    # Remnants in the main code are a doubt, until a whole library beside them is dead too.
+    stopped = dead if problem.op else dead | nearly_dead
+    if problem.sm in stopped and problem.status and problem.status.is_dead:
         return replace(problem, verdict=Verdict.BROKEN)
     if problem.sm in nearly_dead and problem.status is Status.PARTIAL:
         return replace(problem, gist="hardly any of its kernels can")
