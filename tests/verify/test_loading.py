@@ -563,6 +563,17 @@ def test_a_bare_wheel_may_use_what_torchs_python_headers_declare():
     assert not [name for name in names if not families.TORCH_SYMBOL.match(name)]
 
 
+@pytest.mark.parametrize(("minor", "codes"), [(28, ["platform-tag"]), (34, [])])
+def test_an_old_tag_misleads_nobody_beside_a_wheel_that_needs_as_new_a_glibc(kit, minor, codes):
+    files = {"toy/core.so": kit.extension("pthread_cond_clockwait")}
+    wheels = [
+        wheel_of(kit.folder, "toy", files, tag=f"py3-none-manylinux2014_{CPU}"),
+        wheel_of(kit.folder, "app", {}, tag=f"py3-none-manylinux_2_{minor}_{CPU}"),
+    ]
+    (listed := kit.folder / "requirements.txt").write_text("\n".join(map(str, wheels)))
+    assert list(outcome(listed)[1]) == codes
+
+
 def test_bare_wheel_says_what_it_cannot_show(kit):
     path = wheel_of(kit.folder, "toy", no_torch(kit))
     (note,) = verify(path, "9.0", ops=False).notes

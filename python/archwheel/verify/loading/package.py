@@ -11,7 +11,7 @@ from archwheel.verify.loading import families
 from archwheel.verify.loading.causes import Cause, Diagnosis, Kind
 from archwheel.verify.loading.essential import is_essential
 from archwheel.verify.loading.linker import Linker, Loaded
-from archwheel.verify.loading.promises import broken_promises
+from archwheel.verify.loading.promises import broken_promises, oldest_glibc
 from archwheel.verify.loading.wording import (
     CODES,
     GISTS,
@@ -100,10 +100,13 @@ class Package:
 
     def name_faults(self) -> Iterator[LoadFault]:
         said = {CODES[cause.kind] for cause in self.unloadable.values()}
+        glibc = oldest_glibc(self._environment.distributions)
         causes = [
             (each, cause)
             for each in (self._closures if self._owner.wheel_name else ())
-            for cause in broken_promises(each, self._owner, self._builds[_build_of(each)] == 1)
+            for cause in broken_promises(
+                each, self._owner, self._builds[_build_of(each)] == 1, glibc
+            )
             if CODES[cause.kind] not in said
         ]
         for cause, named in _grouped(causes):

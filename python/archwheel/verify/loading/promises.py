@@ -1,12 +1,13 @@
 """A wheel's libraries against its own name and its declared requirements."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from packaging.utils import canonicalize_name
 
 from archwheel.arch.parse import dotted
-from archwheel.formats.platform_tag import parse_linux_tag
+from archwheel.binary.host import Version
+from archwheel.formats.platform_tag import LinuxTag
 from archwheel.verify.loading import families
 from archwheel.verify.loading.causes import Cause, Kind
 from archwheel.verify.loading.linker import Loaded
@@ -26,24 +27,33 @@ _TORCHES_WITH_OLD_ABI = [
 ]
 
 
-def broken_promises(library: Loaded, wheel: Distribution, alone: bool) -> Iterator[Cause]:
+def oldest_glibc(wheels: Iterable[Distribution]) -> Version:
+    """The oldest on which all of them install, and CUDA runs."""
+    promised = [
+        min((tag.glibc or () for tag in wheel.linux_tags.values()), default=()) for wheel in wheels
+    ]
+    return max([_OLDEST_GLIBC_WITH_CUDA, *promised])
+
+
+def broken_promises(
+    library: Loaded, wheel: Distribution, alone: bool, glibc: Version
+) -> Iterator[Cause]:
     """`alone` is false where the wheel has the same library for other Pythons or CUDA lines."""
     tags = [tag.split("-") for tag in wheel.tags if tag.count("-") == 2]
-    yield from _platform(library, [platform for *_, platform in tags])
+    yield from _platform(library, wheel.linux_tags, glibc)
     if alone:
         yield from _python(library, tags)
         yield from _cuda(library, wheel)
     yield from _abi(library, wheel)
 
 
-def _platform(library: Loaded, platforms: Sequence[str]) -> Iterator[Cause]:
+def _platform(library: Loaded, tags: Mapping[str, LinuxTag], floor: Version) -> Iterator[Cause]:
     cpu, glibc = library.linkage.cpu, library.linkage.glibc
-    tags = {name: tag for name in platforms if (tag := parse_linux_tag(name))}
     if tags and all(tag.cpu != cpu for tag in tags.values()):
         yield Cause(Kind.NAMED_CPU, (cpu,), min(tags), library.name)
     elif promised := [(tag.glibc, name) for name, tag in tags.items() if tag.glibc]:
         oldest, name = min(promised)
-        if glibc and glibc > max(oldest, _OLDEST_GLIBC_WITH_CUDA):
+        if glibc and glibc > max(oldest, floor):
             yield Cause(Kind.NAMED_GLIBC, (dotted(glibc),), name, library.name)
 
 

@@ -11,7 +11,6 @@ from archwheel.binary import elf, fatbin, limits, pe
 from archwheel.binary.buffer import FormatError
 from archwheel.errors import InputError
 from archwheel.formats.manifest import Manifest, find_manifest, library_path
-from archwheel.formats.platform_tag import parse_linux_tag
 from archwheel.verify.alternatives import without_cpu
 from archwheel.verify.names import printable
 from archwheel.verify.sources.distribution import Distribution
@@ -178,8 +177,7 @@ def _without_cross_builds(found: Input, machines: Mapping[Member, int]) -> Itera
         builds.setdefault((found.owner_of(member), name), []).append(member)
     spare: set[Member] = set()
     for (owner, _), members in builds.items():
-        tags = (parse_linux_tag(tag.rpartition("-")[2]) for tag in owner.tags)
-        cpus = {tag.cpu for tag in tags if tag}
+        cpus = {tag.cpu for tag in owner.linux_tags.values()}
         others = [each for each in members if elf.CPU_NAMES.get(machines[each]) not in cpus]
         spare.update(others if len(others) < len(members) else ())
     return (member for member in machines if member not in spare)

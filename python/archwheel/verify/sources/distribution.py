@@ -14,6 +14,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from archwheel.binary.buffer import FormatError
+from archwheel.formats.platform_tag import LinuxTag, parse_linux_tag
 from archwheel.verify.sources.tree import Tree
 
 # Most of a record, and never looked up.
@@ -39,6 +40,11 @@ class Distribution:
     @cached_property
     def key(self) -> str:
         return canonicalize_name(self.name)
+
+    @cached_property
+    def linux_tags(self) -> dict[str, LinuxTag]:
+        platforms = (tag.rpartition("-")[2] for tag in self.tags)
+        return {name: tag for name in platforms if (tag := parse_linux_tag(name))}
 
     @cached_property
     def requirements(self) -> list[Requirement]:
