@@ -564,7 +564,9 @@ def test_a_bare_wheel_may_use_what_torchs_python_headers_declare():
 
 
 @pytest.mark.parametrize(("minor", "codes"), [(28, ["platform-tag"]), (34, [])])
-def test_an_old_tag_misleads_nobody_beside_a_wheel_that_needs_as_new_a_glibc(kit, minor, codes):
+def test_old_tag_beside_a_wheel_that_needs_as_new_a_glibc(kit, monkeypatch, minor, codes):
+    monkeypatch.setenv("ARCHWHEEL_CACHE", str(kit.folder / "cache"))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
     files = {"toy/core.so": kit.extension("pthread_cond_clockwait")}
     wheels = [
         wheel_of(kit.folder, "toy", files, tag=f"py3-none-manylinux2014_{CPU}"),

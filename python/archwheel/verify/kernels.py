@@ -39,8 +39,6 @@ class FatbinFindings:
     relocatable: bool
     # For each target, whether any image runs on it.
     served: tuple[bool, ...] = ()
-    # For each target, whether it is built for a list of GPUs that ends before that one.
-    predates: tuple[bool, ...] = ()
     kernels: dict[str, Judgements] = field(default_factory=dict)
     compiled: dict[str, dict[Image, Compiled]] = field(default_factory=dict)
     unreadable: list[str] = field(default_factory=list)
@@ -52,6 +50,8 @@ class FatbinFindings:
     suspects: dict[Sm, dict[str, str]] = field(default_factory=dict)
     # The Jetsons that are judged on a cubin for servers, which is not promised to run there.
     unpromised: tuple[Sm, ...] = ()
+    # For each target, whether it is built for a list of GPUs that ends before that one.
+    predates: tuple[bool, ...] = ()
 
 
 @dataclass

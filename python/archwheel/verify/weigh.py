@@ -30,7 +30,7 @@ def weigh(
     targets: Sequence[Sm],
     driver: int | None,
     unloadable: Set[str],
-    only_extras: bool,
+    only_extras: bool = False,
 ) -> list[Problem]:
     """The `unloadable` libraries have their problem already, and get no other."""
     main = main_code([part.library for part in parts])

@@ -38,7 +38,8 @@ def check_loading(found: Input, linkages: Mapping[str, Linkage]) -> LoadReport:
             here = packages.setdefault(found.environment_of(member), {})
             here.setdefault(owner, []).append(Loaded(member, linkage))
 
-    report, unproven = LoadReport(), []
+    report = LoadReport()
+    unproven: list[Closure] = []
     for environment, by_owner in packages.items():
         linker = Linker(environment, known)
         diagnosis = Diagnosis(linker)

@@ -36,7 +36,7 @@ def oldest_glibc(wheels: Iterable[Distribution]) -> Version:
 
 
 def broken_promises(
-    library: Loaded, wheel: Distribution, alone: bool, glibc: Version
+    library: Loaded, wheel: Distribution, alone: bool, glibc: Version = _OLDEST_GLIBC_WITH_CUDA
 ) -> Iterator[Cause]:
     """`alone` is false where the wheel has the same library for other Pythons or CUDA lines."""
     tags = [tag.split("-") for tag in wheel.tags if tag.count("-") == 2]
