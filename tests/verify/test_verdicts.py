@@ -110,8 +110,9 @@ def test_a_few_linked_in_kernels_do_not_hide_a_build_that_predates_the_gpu(
     assert verdicts(nvidias) == "doubt"
 
 
-@pytest.mark.parametrize(("running", "verdict"), [(2, "broken"), (4, "gap")])
+@pytest.mark.parametrize(("running", "verdict"), [(1, "broken"), (3, "gap")])
 def test_remnants_for_an_old_gpu_beside_a_dead_library(toolkit, unit, tmp_path, running, verdict):
+    """cuSPARSELt works on 8.6 with under a tenth of its kernels."""
     units = unit("new", 30, ["sm_80", "sm_86"]), unit("old", running, ["sm_75"])
     files = {
         "toy/engines.so": link(toolkit, tmp_path / "a.so", *units),

@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 # Under this share of the kernels, code is a helper, however widely it is built.
 LEAST_MAIN_SHARE = 1 / 20
-_LEAST_WORKING_SHARE = 1 / 10
 
 _CUDART_MAJOR = re.compile(r"(?:\.so\.|64_)(1[0-9])")
 _UNLINKABLE = "it was compiled with -rdc, and another unit that it links with has no usable image"
@@ -85,7 +84,7 @@ class Library:
         return [each.compiled[kernel] for each in self.findings if kernel in each.compiled]
 
     def hardly_runs(self, column: int) -> bool:
-        return self._count_running(column) < len(self.kernels) * _LEAST_WORKING_SHARE
+        return self._count_running(column) < len(self.kernels) * LEAST_MAIN_SHARE
 
     def predates(self, column: int) -> bool:
         """Whether its arch list ends before the target, and only code that it links in runs."""
