@@ -99,11 +99,13 @@ class Package:
             yield fault if is_fatal else replace(fault, gist=NO_GPU_CODE if has_none_left else "")
 
     def name_faults(self) -> Iterator[LoadFault]:
+        if not self._owner.wheel_name:
+            return
         said = {CODES[cause.kind] for cause in self.unloadable.values()}
         glibc = oldest_glibc(self._environment.distributions)
         causes = [
             (each, cause)
-            for each in (self._closures if self._owner.wheel_name else ())
+            for each in self._closures
             for cause in broken_promises(
                 each, self._owner, self._builds[_build_of(each)] == 1, glibc
             )
