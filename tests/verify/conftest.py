@@ -8,6 +8,7 @@ from archwheel.binary.fatbin import find_fatbins
 from archwheel.cli import main
 from tests.binary.samples import compile_cuda, link, write_wheel
 from tests.verify.helpers import AWKWARD_PATH, SOURCES, WHEEL_NAME, compile_host
+from tests.verify.loading_kit import Kit
 
 UNITS = {
     "hopper": (["sm_90a"], ["-no-compress"]),
@@ -49,6 +50,14 @@ def awkward_wheel(theirs, tmp_path_factory):
     assert entry.compression is None
     renamed = library.replace(b"hopper_kernel", b"<i>|\x1b[2J`&*_x")
     return write_wheel(tmp_path_factory.mktemp("awkward") / WHEEL_NAME, {AWKWARD_PATH: renamed})
+
+
+@pytest.fixture
+def kit(theirs, toolkit, tmp_path, monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
+    return Kit(
+        tmp_path, [theirs / "hopper.o", toolkit.cudart, f"-Wl,-rpath,{toolkit.cudart.parent}"]
+    )
 
 
 @pytest.fixture(autouse=True)

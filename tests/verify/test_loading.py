@@ -1,36 +1,31 @@
 """Will it load? Each answer about an environment is held against a real import there."""
 
 import json
-import re
 import subprocess
 import sys
 import tarfile
-import venv
-from collections import Counter
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
 
 from archwheel.arch.sm import Sm
-from archwheel.binary.elf import CPU_NAMES, EM_AMDGPU, EM_INTELGT
+from archwheel.binary.elf import EM_AMDGPU, EM_INTELGT
 from archwheel.verify import render_text
-from archwheel.verify.loading import families
-from tests.binary.samples import patched, run
+from tests.binary.samples import run
 from tests.verify.helpers import verify
-from tests.verify.packages import CPU, as_bytes, docker_files, package_files, tar_of, wheel_of
+from tests.verify.loading_kit import (
+    IN_TORCH,
+    LINK_TORCH,
+    OTHER_CPU,
+    OTHER_EM,
+    WITH_OLD_STRING,
+    for_machine,
+    outcome,
+    package,
+)
+from tests.verify.packages import CPU, as_bytes, docker_files, package_files, tar_of
 
-TORCH = Path(find_spec("torch").origin).parent
-OTHER_EM, OTHER_CPU = next(each for each in CPU_NAMES.items() if each[1] != CPU)
 MINOR = sys.version_info.minor
-# An extension module that calls NEEDED. Python.h would take most of a test's time to compile.
-EXTENSION = """
-extern "C" void* PyModuleDef_Init(void*);
-extern "C" void needed() __asm__(NEEDED);
-extern "C" void use() { needed(); }
-static struct { long count; void* head[4]; const char* name; void* rest[7]; } module = {1, {}, "m"};
-extern "C" void* INIT() { return PyModuleDef_Init(&module); }
-"""
 INTERPRETER = """
 #include <dlfcn.h>
 void Py_Initialize(void) {}
@@ -39,11 +34,6 @@ int main(int count, char** words) {
   while (*++words) if (!dlopen(*words, RTLD_NOW)) return 1;
 }
 """
-IN_TORCH = "_ZN3c106detail14torchCheckFailEPKcS2_jS2_"
-WITH_OLD_STRING = "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs"
-WITH_NEW_STRING = (
-    IN_TORCH.removesuffix("S2_") + "RKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
-)
 SYSTEM = [
     "libc.so.6",
     "libdl.so.2",
@@ -54,64 +44,6 @@ SYSTEM = [
     "libgcc_s.so.1",
 ]
 SYSTEM += ["ld-linux-x86-64.so.2" if CPU == "x86_64" else "ld-linux-aarch64.so.1"]
-LINK_TORCH = [f"-L{TORCH}/lib", "-lc10"]
-
-
-class Kit:
-    """Builds small libraries, and a virtual environment to install them in."""
-
-    def __init__(self, folder, kernels):
-        self.folder, self._kernels = folder, kernels
-        self.prefix = folder / "venv"
-        venv.create(self.prefix, symlinks=True)
-        (self.site,) = self.prefix.glob("lib/*/site-packages")
-
-    def library(self, soname, symbol="helper", version=None):
-        (folder := self.folder / f"{symbol}-{version}").mkdir(exist_ok=True)
-        (folder / "a.c").write_text(f"void {symbol}(void) {{}}")
-        (folder / "map").write_text(f"{version or ''} {{ global: *; }};")
-        flags = [f"-Wl,-soname,{soname},--version-script,{folder}/map", "-o", folder / soname]
-        run("gcc", "-shared", "-fPIC", folder / "a.c", *flags)
-        return folder / soname
-
-    def extension(self, needed="puts", *flags, name="core"):
-        (self.folder / "module.cpp").write_text(EXTENSION)
-        defines = [f'-DNEEDED="{needed}"', f"-DINIT=PyInit_{name}"]
-        linked = ["-Wl,--no-as-needed", *flags, *self._kernels, "-o", self.folder / "a.so"]
-        run("g++", "-shared", "-fPIC", *defines, self.folder / "module.cpp", *linked)
-        return (self.folder / "a.so").read_bytes()
-
-    def install(self, name, files, **metadata):
-        for path, content in package_files(name, files, **metadata).items():
-            (self.site / path).parent.mkdir(parents=True, exist_ok=True)
-            (self.site / path).write_bytes(content)
-
-    def share_torch(self):
-        (self.site / "shared.pth").write_text(str(TORCH.parent))
-
-    def python(self, code):
-        command = [self.prefix / "bin/python", "-I", "-c", code]
-        return subprocess.run(command, capture_output=True, text=True)
-
-
-@pytest.fixture
-def kit(theirs, toolkit, tmp_path, monkeypatch):
-    monkeypatch.delenv("LD_LIBRARY_PATH", raising=False)
-    return Kit(
-        tmp_path, [theirs / "hopper.o", toolkit.cudart, f"-Wl,-rpath,{toolkit.cudart.parent}"]
-    )
-
-
-def outcome(path, name="toy"):
-    report = verify(path, "9.0", ops=False)
-    (row,) = (each for each in report.distributions if each.name == name)
-    return row.verdicts[Sm(9, 0)], {each.code: each.message for each in row.causes}
-
-
-def package(core, code="from . import core", **more):
-    return {"toy/__init__.py": code, "toy/core.abi3.so": core} | {
-        f"toy/{name}.abi3.so": content for name, content in more.items()
-    }
 
 
 def healthy(kit):
@@ -153,10 +85,6 @@ def builds_for_several_pythons(kit):
     core = kit.extension()
     builds = {f"toy/core.cpython-3{minor}-{CPU}-linux-gnu.so": core for minor in (MINOR, MINOR + 1)}
     return {"toy/__init__.py": "from . import core"} | builds
-
-
-def for_machine(library, machine):
-    return patched(library, 18, machine.to_bytes(2, "little"))
 
 
 def builds_for_several_cpus(kit):
@@ -273,16 +201,6 @@ def test_builds_for_other_cpus_are_no_fault(kit, platform):
     kit.install("toy", builds_for_several_cpus(kit), tag=f"py3-none-{platform}")
     assert outcome(kit.prefix) == ("runs", {})
     assert not verify(kit.prefix, "9.0", ops=False).notes
-
-
-def test_a_wheel_is_not_for_the_cpu_that_it_only_cross_compiles_for(kit):
-    core = kit.extension()
-    other = for_machine(core, OTHER_EM)
-    path = wheel_of(kit.folder, "toy", package(core) | {"toy/stubs/core.abi3.so": other})
-    assert outcome(path) == ("runs", {})
-    assert verify(path, "9.0", ops=False).inputs[0].cpus == (CPU,)
-    _, causes = outcome(wheel_of(kit.folder, "toy", package(core, extra=other)))
-    assert list(causes) == ["platform-tag"]
 
 
 def test_answer_tells_a_lost_back_end_from_the_loss_of_all_gpu_code(kit):
@@ -488,95 +406,3 @@ def test_executable_stack(kit, tmp_path, glibc, python_stack, library_stack, is_
     (image := tmp_path / "image.tar").write_bytes(tar_of(docker_files(layer)))
     _, causes = outcome(image)
     assert ("--clear-execstack" in causes.get("executable-stack", "")) == is_refused
-
-
-def test_bare_wheel_with_an_executable_stack_names_the_newest_glibc(kit):
-    path = wheel_of(kit.folder, "toy", package(kit.extension("puts", "-Wl,-z,execstack")))
-    report = verify(path, "9.0", ops=False)
-    assert report.ok and "to 2.40 (for its executable stack)" in report.notes[0]
-
-
-@pytest.mark.parametrize(
-    ("needed", "file", "wheel", "verdict", "code"),
-    [
-        (IN_TORCH, "core.abi3.so", {}, "runs", None),
-        ("cpuinfo_get_packages", "core.abi3.so", {}, "runs", None),
-        ("_Z11launch_gemmPfi", "core.abi3.so", {}, "broken", "undefined-symbol"),
-        ("_ZN4base4initEv", "core.abi3.so", {"requires": ["base"]}, "runs", None),
-        (
-            "pthread_cond_clockwait",
-            "core.so",
-            {"tag": f"py3-none-manylinux1_{CPU}"},
-            "gap",
-            "platform-tag",
-        ),
-        ("secure_getenv", "core.so", {"tag": f"py3-none-manylinux1_{CPU}"}, "runs", None),
-        ("puts", "core.so", {"tag": "py3-none-linux_ppc64le"}, "broken", "platform-tag"),
-        (
-            "puts",
-            f"core.cpython-312-{CPU}-linux-gnu.so",
-            {"tag": f"cp39-abi3-linux_{CPU}"},
-            "broken",
-            "python-tag",
-        ),
-        (
-            "puts",
-            f"core.cpython-312-{CPU}-linux-gnu.so",
-            {"tag": f"cp312-cp312-linux_{CPU}"},
-            "runs",
-            None,
-        ),
-        (WITH_NEW_STRING, "core.so", {"version": "1+torch2.4cxx11abiFALSE"}, "broken", "abi-tag"),
-        (WITH_NEW_STRING, "core.so", {"version": "1+torch2.4cxx11abiTRUE"}, "runs", None),
-        (WITH_OLD_STRING, "core.so", {"requires": ["torch>=2.7"]}, "broken", "abi-tag"),
-        (WITH_OLD_STRING, "core.so", {"requires": ["torch>=2.4"]}, "runs", None),
-        ("puts", "core.so", {"version": "1+cu128"}, "broken", "cuda-tag"),
-        ("puts", "core.so", {"requires": ["nvidia-cuda-runtime-cu12"]}, "broken", "cuda-tag"),
-    ],
-)
-def test_bare_wheel_against_its_name_and_requirements(kit, needed, file, wheel, verdict, code):
-    path = wheel_of(kit.folder, "toy", {f"toy/{file}": kit.extension(needed, *LINK_TORCH)}, **wheel)
-    found, causes = outcome(path)
-    assert (found, list(causes)) == (verdict, [code] if code else [])
-
-
-@pytest.mark.parametrize("library", ["libc10.so", "libtorch_cpu.so"])
-def test_a_bare_wheel_may_use_each_family_of_functions_that_torch_exports(library):
-    listing = subprocess.check_output(["nm", "-D", "--defined-only", TORCH / "lib" / library])
-    names = re.findall(r" T (\S+)", listing.decode())
-    known = families.TORCH_SYMBOL, families.AMBIENT_SYMBOL, families.TORCH_THIRD_PARTY_SYMBOL
-    unknown = (name for name in names if not any(each.match(name) for each in known))
-    starts = Counter(re.sub("^_ZNK?", "", name)[:6] for name in unknown)
-    assert len(names) > 500
-    assert not {start for start, count in starts.items() if count >= 30}
-
-
-def test_a_bare_wheel_may_use_what_torchs_python_headers_declare():
-    def exports(*flags):
-        command = ["nm", "-Dp", "--defined-only", *flags, TORCH / "lib/libtorch_python.so"]
-        return re.findall(r"(?m)^\w+ \w ([^(\n]*)", subprocess.check_output(command, text=True))
-
-    headers = "".join(each.read_text() for each in (TORCH / "include/torch/csrc").rglob("*.h"))
-    declared = set(re.findall(r"TORCH_PYTHON_API[^;({]*?(\w+)[;(]", headers))
-    names = [raw for raw, name in zip(exports(), exports("-C"), strict=True) if name in declared]
-    assert "ParameterClass" in names
-    assert not [name for name in names if not families.TORCH_SYMBOL.match(name)]
-
-
-@pytest.mark.parametrize(("minor", "codes"), [(28, ["platform-tag"]), (34, [])])
-def test_old_tag_beside_a_wheel_that_needs_as_new_a_glibc(kit, monkeypatch, minor, codes):
-    monkeypatch.setenv("ARCHWHEEL_CACHE", str(kit.folder / "cache"))
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    files = {"toy/core.so": kit.extension("pthread_cond_clockwait")}
-    wheels = [
-        wheel_of(kit.folder, "toy", files, tag=f"py3-none-manylinux2014_{CPU}"),
-        wheel_of(kit.folder, "app", {}, tag=f"py3-none-manylinux_2_{minor}_{CPU}"),
-    ]
-    (listed := kit.folder / "requirements.txt").write_text("\n".join(map(str, wheels)))
-    assert list(outcome(listed)[1]) == codes
-
-
-def test_bare_wheel_says_what_it_cannot_show(kit):
-    path = wheel_of(kit.folder, "toy", no_torch(kit))
-    (note,) = verify(path, "9.0", ops=False).notes
-    assert all(each in note for each in ("only an environment", "torch", "libcudart.so.13"))
