@@ -23,6 +23,9 @@ extern "C" void* INIT() { return PyModuleDef_Init(&module); }
 """
 IN_TORCH = "_ZN3c106detail14torchCheckFailEPKcS2_jS2_"
 WITH_OLD_STRING = "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs"
+WITH_NEW_STRING = (
+    IN_TORCH.removesuffix("S2_") + "RKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
+)
 LINK_TORCH = [f"-L{TORCH}/lib", "-lc10"]
 
 

@@ -13,16 +13,13 @@ from tests.verify.loading_kit import (
     LINK_TORCH,
     OTHER_EM,
     TORCH,
+    WITH_NEW_STRING,
     WITH_OLD_STRING,
     for_machine,
     outcome,
     package,
 )
 from tests.verify.packages import CPU, wheel_of
-
-WITH_NEW_STRING = (
-    IN_TORCH.removesuffix("S2_") + "RKNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE"
-)
 
 
 def test_bare_wheel_with_an_executable_stack_names_the_newest_glibc(kit):

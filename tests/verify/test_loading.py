@@ -18,6 +18,7 @@ from tests.verify.loading_kit import (
     LINK_TORCH,
     OTHER_CPU,
     OTHER_EM,
+    WITH_NEW_STRING,
     WITH_OLD_STRING,
     for_machine,
     outcome,
@@ -259,6 +260,28 @@ def test_a_torch_that_does_not_load_is_said_once_with_the_package_it_lacks(
     assert problem.message.endswith(f"; {fix} 'nvidia-nccl-cu13==2', as torch asks")
     assert "toy 1.0 does not run on an H100: torch does not load." in render_text(report)
     assert outcome(kit.site / "toy")[0] == "broken"
+
+
+@pytest.mark.parametrize(
+    ("symbol", "words"), [(WITH_OLD_STRING, "another torch"), (WITH_NEW_STRING, "has the old ABI")]
+)
+def test_abi_of_an_early_torch(kit, symbol, words):
+    c10 = kit.library("libc10.so", "_ZN3c106DeviceC1ERKSs")
+    kit.install("torch", {"torch/__init__.py": "", "torch/lib/libc10.so": c10})
+    kit.install("toy", package(kit.extension(symbol, c10, "-Wl,-rpath,$ORIGIN/../torch/lib")))
+    assert symbol in kit.python("import toy").stderr
+    assert words in outcome(kit.prefix)[1]["undefined-symbol"]
+
+
+def test_torch_is_not_built_for_another_torch(kit):
+    c10 = kit.library("libc10.so")
+    inner = kit.extension(IN_TORCH, c10, "-Wl,-rpath,$ORIGIN,-soname,libtorch_python.so", name="x")
+    (linked := kit.folder / "libtorch_python.so").write_bytes(inner)
+    main = kit.extension("puts", linked, "-Wl,-rpath,$ORIGIN/lib", name="_C")
+    files = {"torch/__init__.py": "from . import _C", "torch/_C.abi3.so": main}
+    kit.install("torch", files | {f"torch/lib/{each.name}": each for each in (c10, linked)})
+    assert IN_TORCH in kit.python("import torch").stderr
+    assert "was left out" in outcome(kit.prefix, "torch")[1]["undefined-symbol"]
 
 
 def test_one_file_that_loads_only_as_part_of_another(kit, tmp_path):

@@ -1,6 +1,7 @@
 """Why one library does not load. The loader stops at the first of these, and so does this."""
 
 import platform
+import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from enum import Enum, auto
@@ -238,7 +239,8 @@ class Diagnosis:
                         yield each
 
     def _explained(self, names: list[str], library: Loaded, closure: Closure) -> Cause:
-        if of_torch := tuple(filter(families.TORCH_SYMBOL.match, names)):
+        is_torchs_own = posixpath.dirname(library.member.location) == self._environment.torch_folder
+        if not is_torchs_own and (of_torch := tuple(filter(families.TORCH_SYMBOL.match, names))):
             c10 = self._linker.at(f"{self._environment.torch_folder}/libc10.so")
             if c10 is None:
                 return Cause(Kind.NO_TORCH, ("libtorch.so",), "", library.name)

@@ -57,7 +57,8 @@ TORCH_THIRD_PARTY_SYMBOL = re.compile(
 TORCH_LABEL = re.compile(r"(?:torch|(?<![a-z])pt)([12])\.?(\d{1,2})")
 
 _OLD_STRING = re.compile(r"(?:RK|[EOR_])Ss")
-_OLD_TORCH_SYMBOL = "_ZN3c106detail14torchCheckFailEPKcS2_jRKSs"
+# c10::Device(std::string), which early releases have too.
+_OLD_TORCH_SYMBOL = "_ZN3c106DeviceC1ERKSs"
 _EXTENSION_SUFFIX = re.compile(r"\.cpython-(3\d+t?)m?-[\w-]+\.so$")
 
 
