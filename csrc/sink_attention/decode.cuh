@@ -1,9 +1,11 @@
-// A team of warps' part of a decode step: up to 16 rows against a range of keys.
+// A team of warps' part of a decode step: up to 64 rows against a range of keys.
 //
-// The warps take turns of 16 keys, each through a private ring in shared memory, so the main loop
-// has no barrier. Their results are merged at the end, in a fixed order.
+// A warp has 16 rows, and a crew is the one, two or four warps that the rows need. Crews take turns
+// at the keys, each through a ring of its own in shared memory, so a crew of one has no barrier.
+// Each warp copies 16 keys of a turn, and multiplies all of them. The crews' results are merged at
+// the end, in a fixed order.
 //
-// Order: a lane waits for its own copies, of keys and of page numbers, and a warp barrier shows
+// Order: a lane waits for its own copies, of keys and of page numbers, and the crew's barrier shows
 // them to the other lanes. A second one puts the reads before the next copies. All is in one proxy.
 #pragma once
 
@@ -13,7 +15,7 @@
 
 namespace archwheel::sink_attention {
 
-inline constexpr int kDecodeKeys = 16;
+inline constexpr int kDecodeKeys = 16;  // that a warp copies at a time
 
 template <int D>
 struct DecodeShape {
@@ -30,48 +32,51 @@ struct Team {
   __device__ int threads() const { return warps * kWarpSize; }
 };
 
-template <int D, bool Float8>
+template <int D, bool Float8, int Crew>
 struct DecodeShared {
   static constexpr int kStages = Float8 ? 5 : 3;  // what 99 KiB allow
+  static constexpr int kCrews = DecodeShape<D>::kWarps / Crew;
 
-  union Warp {
-    KeyValueTile<kDecodeKeys, D, Float8> ring[kStages];
+  union {
+    KeyValueTile<Crew * kDecodeKeys, D, Float8> ring[kStages];
     struct {
-      PartialRow<D> rows[kDecodeRows];
-      float sinks_log2[kDecodeRows];
+      PartialRow<D> rows[Crew * kWarpRows];
+      float sinks_log2[Crew * kWarpRows];
     } result;
-  } warps[DecodeShape<D>::kWarps];
+  } crews[kCrews];
   // Of the keys that will replace each stage.
   int next_pages[DecodeShape<D>::kWarps][kStages][kDecodeKeys];
 
   __device__ Partial merged(const Team& team, int row, int quad) const {
     const auto part = [&](int i) {
-      return Partial::load(warps[team.first_warp + i].result.rows[row], quad);
+      return Partial::load(crews[team.first_warp / Crew + i].result.rows[row], quad);
     };
-    constexpr int kWarps = DecodeShape<D>::kWarps;
-    if (team.warps == kWarps) return Partial::merge<kWarps>(part);
-    if (team.warps == 1) return part(0);
-    return Partial::merge<kWarps / 2>([&](int i) { return i < team.warps ? part(i) : Partial{}; });
+    if (kCrews == 1 || team.warps == Crew) return part(0);
+    if (team.warps == DecodeShape<D>::kWarps) return Partial::merge<kCrews>(part);
+    return Partial::merge<(kCrews + 1) / 2>(
+        [&](int i) { return i * Crew < team.warps ? part(i) : Partial{}; });
   }
 
   __device__ float sink_log2(const Team& team, int row) const {
-    return warps[team.first_warp].result.sinks_log2[row];
+    return crews[team.first_warp / Crew].result.sinks_log2[row];
   }
 };
 
 // How a decode grid is laid out: KV heads vary fastest, since their keys are often neighbours in
-// memory, then a sequence's blocks of 16 rows.
+// memory, then a sequence's blocks of rows.
 struct DecodeGrid {
   int decode_tokens;
   bool is_beside_prefill;
   Divisor kv_heads;
+  Divisor block_rows;
   Divisor width;  // teams per sequence and range of keys
 
-  DecodeGrid(const Params& p, DecodeShare share)
+  DecodeGrid(const Params& p, DecodeShare share, int crew)
       : decode_tokens(share.tokens),
         is_beside_prefill(share.is_beside_prefill),
         kv_heads(p.kv_heads),
-        width(p.kv_heads * ceil_div(share.tokens * p.group.value, kDecodeRows)) {}
+        block_rows(crew * kWarpRows),
+        width(p.kv_heads * ceil_div(share.tokens * p.group.value, block_rows.value)) {}
 
   // Decode shares no row with the prefill kernel before it, and so takes the SMs that it leaves.
   // That kernel lets this one start only after its own wait, so the inputs are written by then.
@@ -90,8 +95,8 @@ struct DecodeGrid {
 
   __device__ RowBlock rows_of(const Params& p, const Sequence& sequence, int column) const {
     const int block = kv_heads.divide(column);
-    return RowBlock::of(p, sequence, column - block * kv_heads.value, block * kDecodeRows,
-                        serves(sequence) ? kDecodeRows : 0);
+    return RowBlock::of(p, sequence, column - block * kv_heads.value, block * block_rows.value,
+                        serves(sequence) ? block_rows.value : 0);
   }
 };
 
@@ -111,35 +116,63 @@ __device__ inline void load_queries(const Params& p, const RowBlock& block,
 }
 
 // After this and a barrier, the team may call shared.merged() and shared.sink_log2().
-template <class T, int D, bool Float8>
-__device__ inline void decode_keys(const Params& p, const Team& team, const RowBlock& block,
-                                   const KeyRange& range, DecodeShared<D, Float8>& shared) {
-  constexpr int kStages = DecodeShared<D, Float8>::kStages;
+template <class T, int D, bool Float8, int Crew>
+__device__ inline void decode_keys(const Params& p, const Team& team, const RowBlock& team_rows,
+                                   int split, int splits, DecodeShared<D, Float8, Crew>& shared) {
+  constexpr int kStages = DecodeShared<D, Float8, Crew>::kStages;
+  constexpr int kKeys = Crew * kDecodeKeys;
+  const KeyRange range = team_rows.keys(p).part<kKeys>(split, splits);
   const int stride = team.warps * kDecodeKeys;
-  const int warp = warp_index();
-  const int begin = range.begin + (warp - team.first_warp) * kDecodeKeys;
-  auto& mine = shared.warps[warp];
-  Softmax<WeightType<T, Float8>, D, kDecodeKeys> softmax[1];
-  softmax[0].reset();
-  const auto load_sink = [&] {
-    return load_sink_log2(p, block.head(p, lane_index() % kDecodeRows));
+  const unsigned warp = warp_index();
+  const int member = warp % Crew;
+  const int begin = range.begin + (warp - member - team.first_warp) * kDecodeKeys;
+  const int first_copied = member * kDecodeKeys;
+  const int first_row = member * kWarpRows;
+  const RowBlock block = {team_rows.sequence, team_rows.kv_head, team_rows.first_row + first_row,
+                          min(team_rows.rows - first_row, kWarpRows)};
+  auto& ours = shared.crews[warp / Crew];
+  const auto sync_crew = [&] {
+    Crew == 1 ? __syncwarp() : sync_named_barrier(1 + warp / Crew, Crew * kWarpSize);
   };
+  Softmax<WeightType<T, Float8>, D, kKeys> softmax[1];
+  softmax[0].reset();
+  const auto load_sink = [&] { return load_sink_log2(p, block.head(p, lane_index() % kWarpRows)); };
   float sink_log2;
 
   if (begin < range.end) {
     const KeyCopier<D, kDecodeKeys, Float8, /*ReadOnce=*/true> copier(p, block, range.end);
     int pages[kStages];
 #pragma unroll
-    for (int i = 0; i < kStages; ++i) pages[i] = copier.look_up(begin + i * stride);
+    for (int i = 0; i < kStages; ++i) pages[i] = copier.look_up(begin + first_copied + i * stride);
     uint32_t queries[1][D / 16][4];
     load_queries<T, D, Float8>(p, block, queries[0]);
     sink_log2 = load_sink();
     const CacheScales<Float8> scales(p, block.kv_head);
     const auto fetch = [&](int key, int page, int stage) {
       const int next_key = key + kStages * stride;
-      if (key < range.end) copier.copy(key, page, mine.ring[stage], 0);
-      if (next_key < range.end) copier.start_look_up(next_key, shared.next_pages[warp][stage]);
+      if (key < range.end) copier.copy(key + first_copied, page, ours.ring[stage], first_copied);
+      if (next_key < range.end) {
+        copier.start_look_up(next_key + first_copied, shared.next_pages[warp][stage]);
+      }
       commit_copies();
+    };
+    const auto multiply = [&](int key, int stage) {
+      float scores[1][kKeys / 8][4];
+      multiply_keys<T>(queries, ours.ring[stage], scores);
+      // Ranges end on whole turns, or where the last row's keys do, so this also hides the zeros.
+      if (block.needs_mask(p, key, kKeys)) {
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          mask_row(scores[0], half, block.position(p, fragment_row(half)) - key, p.window);
+        }
+      }
+      uint32_t weights[1][kKeys / 16][4];
+      if (key == begin) {
+        softmax[0].weigh_first(scores[0], scales.scores_log2, weights[0]);
+      } else {
+        softmax[0].weigh(scores[0], scales.scores_log2, weights[0]);
+      }
+      multiply_values(weights, ours.ring[stage], softmax);
     };
 #pragma unroll
     for (int i = 0; i < kStages; ++i) fetch(begin + i * stride, pages[i], i);
@@ -148,25 +181,10 @@ __device__ inline void decode_keys(const Params& p, const Team& team, const RowB
 #pragma unroll 1
     for (int key = begin; key < range.end; key += stride) {
       wait_for_copies<kStages - 1>();
-      __syncwarp();
+      sync_crew();
       const int page = copier.finish_look_up(shared.next_pages[warp][stage]);
-      float scores[1][kDecodeKeys / 8][4];
-      multiply_keys<T>(queries, mine.ring[stage], scores);
-      // Ranges end on whole turns, or where the last row's keys do, so this also hides the zeros.
-      if (block.needs_mask(p, key, kDecodeKeys)) {
-#pragma unroll
-        for (int half = 0; half < 2; ++half) {
-          mask_row(scores[0], half, block.position(p, fragment_row(half)) - key, p.window);
-        }
-      }
-      uint32_t weights[1][kDecodeKeys / 16][4];
-      if (key == begin) {
-        softmax[0].weigh_first(scores[0], scales.scores_log2, weights[0]);
-      } else {
-        softmax[0].weigh(scores[0], scales.scores_log2, weights[0]);
-      }
-      multiply_values(weights, mine.ring[stage], softmax);
-      __syncwarp();
+      if (Crew == 1 || block.rows > 0) multiply(key, stage);
+      sync_crew();
       fetch(key + kStages * stride, page, stage);
 
       stage = stage + 1 == kStages ? 0 : stage + 1;
@@ -177,8 +195,8 @@ __device__ inline void decode_keys(const Params& p, const Team& team, const RowB
   }
 
   store_partial_rows(softmax[0], block.rows,
-                     [&](int row) -> auto& { return mine.result.rows[row]; });
-  if (lane_index() < kDecodeRows) mine.result.sinks_log2[lane_index()] = sink_log2;
+                     [&](int row) -> auto& { return ours.result.rows[first_row + row]; });
+  if (lane_index() < kWarpRows) ours.result.sinks_log2[first_row + lane_index()] = sink_log2;
 }
 
 // Calls `visit(row, quad)` once in the team for each four columns of each row.

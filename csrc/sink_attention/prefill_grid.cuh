@@ -51,8 +51,9 @@ struct RowPlaces {
 };
 
 struct PrefillGrid {
-  static constexpr int kKeysPerSplit = 512;  // at least
+  static constexpr int kKeysPerSplit = 256;  // at least
   static constexpr int kStartCost = 256;     // of a block, as the time of that many keys
+  static constexpr int kMergeCostPerWave = 600;
 
   RowPlaces places;
   Divisor kv_heads;
@@ -101,7 +102,6 @@ struct PrefillGrid {
     constexpr int kMostSplits = 32;
     constexpr int kMostWaves = 4;  // bounds the scratch memory
     constexpr int kMergeLaunchCost = 400;
-    constexpr int kMergeCostPerWave = 600;
     const int64_t blocks = p.kv_heads * places.busy(p);
     const int keys = std::min(p.max_seqlen_k - p.max_seqlen_q, p.window);
     const auto cost = [&](int splits) {

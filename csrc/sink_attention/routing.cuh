@@ -3,10 +3,12 @@
 #pragma once
 
 #include "sink_attention/prefill_grid.cuh"
+#include "sink_attention/tile.cuh"
 
 namespace archwheel::sink_attention {
 
-inline constexpr int kDecodeRows = 16;
+// The most rows for which decode reads the keys only once.
+inline constexpr int kDecodeRows = 64;
 
 struct DecodeShare {
   int tokens;  // of the longest sequence that it serves
@@ -18,17 +20,12 @@ using Decode = void(const Params& p, DecodeShare share, Context& context);
 using Prefill = PrefillGrid(const Params& p, int decode_tokens, Context& context);
 
 inline void route(const Params& p, Context& context, Decode& decode, Prefill& prefill) {
-  // Decode reads the keys again for each 16 rows. Past twice that is slower than prefill, unless
-  // the keys are so few that starting and ending take much of the time.
-  const int64_t keys_per_sm =
-      int64_t{p.batch} * p.kv_heads * p.max_visible_keys() / context.device().multiprocessors;
-  const int passes = keys_per_sm <= 800 ? 4 : keys_per_sm <= 2400 ? 3 : 2;
   const int64_t longest_rows = int64_t{p.max_seqlen_q} * p.group.value;
-  if (p.batch > 0 && (p.max_seqlen_q <= 1 || longest_rows <= passes * kDecodeRows)) {
+  if (p.batch > 0 && (p.max_seqlen_q <= 1 || longest_rows <= kDecodeRows)) {
     return decode(p, {.tokens = std::max(p.max_seqlen_q, 1)}, context);
   }
   const bool all_longest = int64_t{p.max_seqlen_q} * p.batch <= p.tokens;
-  const int decode_tokens = all_longest ? 0 : std::max(kDecodeRows / p.group.value, 1);
+  const int decode_tokens = all_longest ? 0 : std::max(kWarpRows / p.group.value, 1);
   const PrefillGrid grid = prefill(p, decode_tokens, context);
   if (decode_tokens > 0) decode(p, {.tokens = decode_tokens, .is_beside_prefill = true}, context);
   sm80::merge_prefill(p, grid, context);

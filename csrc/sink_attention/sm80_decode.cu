@@ -15,9 +15,9 @@ struct Teams {
   int per_block;
 };
 
-template <int D, bool Float8>
+template <int D, bool Float8, int Crew>
 struct SplitDecodeShared {
-  DecodeShared<D, Float8> decode;
+  DecodeShared<D, Float8, Crew> decode;
   PlanShared<DecodeShape<D>::kWarps> plan;
 };
 
@@ -31,15 +31,15 @@ template <int D>
 __device__ PartialRow<D>* slot_rows(const DecodeGrid& grid, const SplitPlan& plan, int slot,
                                     int column) {
   return static_cast<PartialRow<D>*>(plan.partials) +
-         (slot * grid.width.value + column) * kDecodeRows;
+         (slot * grid.width.value + column) * grid.block_rows.value;
 }
 
-template <class T, int D, bool Float8>
+template <class T, int D, bool Float8, int Crew>
 __global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
     decode_kernel(const __grid_constant__ Params p, const DecodeGrid grid, const Teams teams,
                   const SplitPlan plan) {
   extern __shared__ uint4 memory[];
-  auto& shared = *reinterpret_cast<SplitDecodeShared<D, Float8>*>(memory);
+  auto& shared = *reinterpret_cast<SplitDecodeShared<D, Float8, Crew>*>(memory);
   const int index = teams.blocks.divide(blockIdx.x);
   const int first_column = (blockIdx.x - index * teams.blocks.value) * teams.per_block;
   const int team_index = teams.warps.divide(warp_index());
@@ -54,10 +54,7 @@ __global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
                           : find_piece(p, grid, plan, index, first_column == 0, shared.plan);
   const RowBlock block =
       piece.sequence < 0 ? RowBlock{} : grid.rows_of(p, Sequence::load(p, piece.sequence), column);
-  if (block.rows > 0) {
-    decode_keys<T>(p, team, block, block.keys(p).part<kDecodeKeys>(piece.split, piece.splits),
-                   shared.decode);
-  }
+  if (block.rows > 0) decode_keys<T>(p, team, block, piece.split, piece.splits, shared.decode);
   __syncthreads();
   for_each_quad<D>(team, block.rows, [&](int row, int quad) {
     const Partial partial = shared.decode.merged(team, row, quad);
@@ -88,7 +85,9 @@ __global__ __launch_bounds__(kMergeThreads) void merge_kernel(const __grid_const
   const int row_and_head = (blockIdx.x * kGroups + group) >> sharing;
   const int row = grid.kv_heads.divide(row_and_head);
   const int kv_head = row_and_head - row * p.kv_heads;
-  const int column = row / kDecodeRows * p.kv_heads + kv_head;
+  const int row_block = grid.block_rows.divide(row);
+  const int column = row_block * p.kv_heads + kv_head;
+  const int row_in_block = row - row_block * grid.block_rows.value;
   // No allow_next_kernel(): blocks that start beside these get piled unevenly on the SMs.
   wait_for_previous_kernel();
   const float sink_log2 = load_sink_log2(p, RowBlock{.kv_head = kv_head}.head(p, row));
@@ -101,7 +100,7 @@ __global__ __launch_bounds__(kMergeThreads) void merge_kernel(const __grid_const
     Partial partial =
         Partial::merge_range(member, block.rows > 0 ? split.splits : 0, sharers, [&](int piece) {
           const auto* rows = slot_rows<D>(grid, plan, split.first_slot + piece, column);
-          return Partial::load(rows[row % kDecodeRows], quad);
+          return Partial::load(rows[row_in_block], quad);
         });
     if (sharers > 1) {
       partial.store(shared.groups[group], quad);
@@ -137,7 +136,7 @@ void merge(const Params& p, const DecodeGrid& grid, const SplitPlan& plan, Conte
 // As many as leave about two waves of blocks, so that faster SMs can still take more of them. Keys
 // so few that a team has them all in flight at once are better served by a single wave.
 template <int D>
-Teams form_teams(const Params& p, const DecodeGrid& grid, int wave) {
+Teams form_teams(const Params& p, const DecodeGrid& grid, int crews, int wave) {
   constexpr int kMinWavePercent = 180;
   constexpr int kFewKeys = 2 * kDecodeKeys * DecodeShape<D>::kWarps;
   const int64_t teams = int64_t{p.batch} * grid.width.value;
@@ -146,7 +145,7 @@ Teams form_teams(const Params& p, const DecodeGrid& grid, int wave) {
     return grid.width.value % count == 0 &&
            (saves_a_wave || teams / count * 100 >= wave * kMinWavePercent);
   };
-  int count = DecodeShape<D>::kWarps;
+  int count = crews;
   while (count > 1 && !suits(count)) count /= 2;
   return {Divisor(DecodeShape<D>::kWarps / count), Divisor(grid.width.value / count), count};
 }
@@ -158,39 +157,60 @@ SplitPlan plan_splits(const Params& p, const DecodeGrid& grid, const Teams& team
   constexpr int kMinShare = 256;
   // Blocks that come in several waves can be longer, but must end their last wave evenly.
   constexpr int kMinShareOfWaves = 1024;
+  // Up to here, one block for each SM ends sooner than twice as many smaller ones.
+  constexpr int kFewKeysPerSm = 3072;
   const int multiprocessors = context.device().multiprocessors;
   const int64_t unsplit_blocks = int64_t{p.batch} * teams.blocks.value;
   const int min_share = unsplit_blocks > wave ? kMinShareOfWaves : kMinShare;
-  // One block each for most SMs keeps the memory busy, unless several read the same keys; a finer
-  // cut would give only some a second.
-  const bool one_each = grid.width.value == p.kv_heads && unsplit_blocks <= multiprocessors &&
-                        2 * unsplit_blocks > multiprocessors;
-  const int blocks = one_each ? multiprocessors : unsplit_blocks > wave ? 2 * wave : wave;
-  const int max_splits = p.max_visible_keys() / min_share;
-  const int slots = std::min<int64_t>(blocks / teams.blocks.value, int64_t{p.batch} * max_splits);
-  if (max_splits < 2 || slots < 2) return {};
+  if (p.max_visible_keys() < 2 * min_share) return {};
+  // The more rows a block has, the less it can make up for an uneven cut.
+  const bool one_each = unsplit_blocks * grid.block_rows.value <= multiprocessors * kWarpRows &&
+                        unsplit_blocks * p.max_visible_keys() <= multiprocessors * kFewKeysPerSm;
+  const int resident = one_each ? multiprocessors : wave;
+  // Unused slots are blocks too, so a second wave is only for a batch that one cannot cut evenly.
+  const int blocks = !one_each && 5 * unsplit_blocks > 2 * wave ? 2 * wave : resident;
+  const int64_t most_pieces = int64_t{p.batch} * ceil_div(p.max_visible_keys(), min_share);
+  const int slots = std::min<int64_t>(blocks / teams.blocks.value, most_pieces);
+  if (slots < 2) return {};
 
   const int max_split_sequences = std::min(p.batch, slots / 2);
-  const size_t partial_bytes = sizeof(PartialRow<D>) * kDecodeRows * grid.width.value * slots;
+  const size_t partial_bytes =
+      sizeof(PartialRow<D>) * grid.block_rows.value * grid.width.value * slots;
   auto* scratch = static_cast<char*>(
       context.scratch(partial_bytes + max_split_sequences * sizeof(SplitSequence)));
-  return {slots, min_share, max_split_sequences,
-          reinterpret_cast<SplitSequence*>(scratch + partial_bytes), scratch};
+  return {.slots = slots,
+          .resident = std::max(resident / teams.blocks.value, 1),
+          .min_share = min_share,
+          .max_split_sequences = max_split_sequences,
+          .sequences = reinterpret_cast<SplitSequence*>(scratch + partial_bytes),
+          .partials = scratch};
 }
 
-void decode(const Params& p, DecodeShare share, Context& context) {
-  const DecodeGrid grid(p, share);
+template <int Crew>
+void decode_in_crews(const Params& p, DecodeShare share, Context& context) {
+  const DecodeGrid grid(p, share, Crew);
   with_cache_type(p, [&]<class T, int D, bool Float8>() {
-    constexpr int kSharedBytes = sizeof(SplitDecodeShared<D, Float8>);
+    constexpr int kSharedBytes = sizeof(SplitDecodeShared<D, Float8, Crew>);
     const Device& device = context.device();
     const int wave = device.multiprocessors * device.blocks_per_sm(kSharedBytes);
-    const Teams teams = form_teams<D>(p, grid, wave);
+    const Teams teams = form_teams<D>(p, grid, DecodeShape<D>::kWarps / Crew, wave);
     const SplitPlan plan = plan_splits<D>(p, grid, teams, wave, context);
     const unsigned blocks = static_cast<unsigned>(plan.slots + p.batch) * teams.blocks.value;
-    launch<decode_kernel<T, D, Float8>, kSharedBytes>(
+    launch<decode_kernel<T, D, Float8, Crew>, kSharedBytes>(
         context, {.grid = blocks, .block = DecodeShape<D>::kThreads}, p, grid, teams, plan);
     if (plan.slots > 0) merge<T, D>(p, grid, plan, context);
   });
+}
+
+void decode(const Params& p, DecodeShare share, Context& context) {
+  // So few keys are better read again for each 16 rows, by blocks that spread over more SMs.
+  constexpr int kFewKeysPerSm = 512;
+  const int warps = ceil_div(share.tokens * p.group.value, kWarpRows);
+  const int64_t keys = int64_t{p.batch} * p.kv_heads * warps * p.max_visible_keys();
+  if (warps == 1 || keys / context.device().multiprocessors <= kFewKeysPerSm) {
+    return decode_in_crews<1>(p, share, context);
+  }
+  warps == 2 ? decode_in_crews<2>(p, share, context) : decode_in_crews<4>(p, share, context);
 }
 
 }  // namespace archwheel::sink_attention::sm80

@@ -164,11 +164,15 @@ __global__ __launch_bounds__(kMergeThreads) void merge_prefill_kernel(
   const int row = threadIdx.x / PartialRow<D>::kQuads;
   const int quad = threadIdx.x % PartialRow<D>::kQuads;
   allow_next_kernel();
-  wait_for_previous_kernel();
+  // The prefill has waited for the inputs (see DecodeGrid::wait_for_inputs), so only its partial
+  // rows are still to come.
+  __threadfence();
   const RowBlock block = places.find(p, place, blockIdx.x - place * p.kv_heads);
   const int splits = grid.splits_of(p, block.sequence);
-  if (row >= block.rows || splits == 1) return;
-  const float sink_log2 = load_sink_log2(p, block.head(p, row));
+  const bool merges = row < block.rows && splits > 1;
+  const float sink_log2 = merges ? load_sink_log2(p, block.head(p, row)) : 0;
+  wait_for_previous_kernel();
+  if (!merges) return;
   Partial::merge_range(0, splits, 1, [&](int split) {
     return Partial::load(grid.partial<D>(p, block, split, row), quad);
   }).finish(sink_log2, block.address<T>(p, p.out, row), quad);

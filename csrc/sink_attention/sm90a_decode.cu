@@ -13,8 +13,8 @@ constexpr int kMaxCluster = 8;
 
 template <int D, bool Float8>
 struct ClusterShared {
-  DecodeShared<D, Float8> decode;
-  PartialRow<D> inbox[kDecodeRows];  // [row / splits][sender]
+  DecodeShared<D, Float8, 1> decode;
+  PartialRow<D> inbox[kWarpRows];  // [row / splits][sender]
   Mbarrier delivered;
 };
 
@@ -37,9 +37,7 @@ __global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
   allow_next_kernel();
   const Padding padding(p);
   const RowBlock block = grid.rows_of(p, Sequence::load(p, blockIdx.z), blockIdx.y);
-  if (block.rows > 0) {
-    decode_keys<T>(p, team, block, block.keys(p).part<kDecodeKeys>(split, splits), shared.decode);
-  }
+  if (block.rows > 0) decode_keys<T>(p, team, block, split, splits, shared.decode);
 
   __syncthreads();
   wait_for_cluster();  // every inbox is open
@@ -79,7 +77,7 @@ void decode(const Params& p, DecodeShare share, Context& context) {
   constexpr int kMaxSplitKeys = 1024;
   constexpr int kSmsPerBusyBlock = 3;
   const int multiprocessors = context.device().multiprocessors;
-  const DecodeGrid grid(p, share);
+  const DecodeGrid grid(p, share, /*crew=*/1);
   const int64_t unsplit_blocks = int64_t{grid.width.value} * p.batch;
   const int keys = p.max_visible_keys();
   const unsigned splits = std::bit_floor<unsigned>(

@@ -256,12 +256,15 @@ float longest_work(const Params& p, int decode_tokens, int slots) {
   const float rounds = ceil_div<int64_t>(blocks, slots);
   // A block of rows sees a little more than the window, and pays for whole steps.
   const bool windowed = p.window < p.max_seqlen_k;
-  const int seen = windowed ? p.window + block_tokens + kWindowBoxKeys / 2 - 1 : p.max_seqlen_k;
+  // In a mixed batch, the longest context may as well be a decoded sequence's.
+  const int keys = decode_tokens > 0 ? (p.max_seqlen_k + p.max_seqlen_q) / 2 : p.max_seqlen_k;
+  const int seen = windowed ? p.window + block_tokens + kWindowBoxKeys / 2 - 1 : keys;
   const float longest = ceil_div(seen, splits * Shape::kKeys) * Shape::kKeys;
   // Causal blocks grow steadily, and the schedule pairs long ones with short ones.
   const float spread = windowed ? 0 : std::min(p.max_seqlen_q, p.max_seqlen_k) / splits;
   const float mean = longest - spread * std::min(rounds * slots / (2 * blocks), 1.0f);
-  return std::max(longest, rounds * mean) + rounds * PrefillGrid::kStartCost;
+  const float merge = splits == 1 ? 0 : PrefillGrid::kMergeCostPerWave * blocks / slots;
+  return std::max(longest, rounds * mean) + rounds * PrefillGrid::kStartCost + merge;
 }
 
 PrefillGrid prefill(const Params& p, int decode_tokens, Context& context) {

@@ -28,7 +28,8 @@ def batches(op):
         experts = ops.Mxfp4Experts.from_checkpoint(*cases.random_checkpoint(16, 1440, 1440))
         return [cases.moe_inputs(n, experts, seed=n) for n in (1, 5, 30, 90, 600)]
     ragged = [(1, 1 + 997 * index % 3000) for index in range(40)]
-    lengths = [[(1, 9000)], ragged, [(300, 2000), (1, 700), (4, 90)], [(6, 5000)] * 3]
+    drafts = [[(queries, 5000), (2, 900), (queries, 3000)] for queries in (3, 6)]
+    lengths = [[(1, 9000)], ragged, [(300, 2000), (1, 700), (4, 90)], *drafts]
     windowed = cases.attention_inputs([(900, 900)], window=128)
     narrow = cases.attention_inputs([(200, 900), *ragged], float8=True)
     return [*map(cases.attention_inputs, lengths), windowed, narrow]

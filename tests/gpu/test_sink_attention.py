@@ -159,6 +159,18 @@ def test_random_batches(backend, seed):
     check(inputs, backend)
 
 
+@pytest.mark.parametrize("queries", range(1, 9))
+@pytest.mark.parametrize("sequences", [2, 7, 14, 33, 107])
+def test_ragged_drafts_are_split_without_losing_a_key(backend, queries, sequences):
+    draw = random.Random(sequences)
+    lengths = [
+        (draw.randint(1, queries), int(2 ** draw.uniform(3, 13))) for _ in range(sequences - 1)
+    ]
+    lengths.insert(draw.randrange(sequences), (queries, 12000))
+    kv_heads = draw.choice([1, 2, 8])
+    check(attention_inputs(lengths, heads=8 * kv_heads, kv_heads=kv_heads), backend)
+
+
 @pytest.mark.parametrize("queries", [1, 30])
 def test_more_sequences_than_threads(backend, queries):
     lengths = [(queries if i % 7 == 0 else 1, 30 + i % 50) for i in range(600)]
@@ -207,9 +219,10 @@ def test_empty_batches_and_caches(backend, lengths, page_size):
 
 @every_dtype
 @pytest.mark.parametrize("slope", [-0.2, 0.01, 0.2, 3])
-@pytest.mark.parametrize("queries", [1, 700])
-def test_scores_that_keep_rising_or_falling(backend, dtype, slope, queries):
-    inputs = attention_inputs([(queries, 900)], heads=16, kv_heads=2, page_size=None, dtype=dtype)
+@pytest.mark.parametrize(("queries", "sequences"), [(1, 1), (7, 20), (700, 1)])
+def test_scores_that_keep_rising_or_falling(backend, dtype, slope, queries, sequences):
+    lengths = [(queries, 900)] * sequences
+    inputs = attention_inputs(lengths, heads=16, kv_heads=2, page_size=None, dtype=dtype)
     # Only every other head sees the slope, so rows that rescale sit beside rows that do not.
     inputs["q"][:, :, 0] = 8 * (torch.arange(16, device="cuda") % 2)
     inputs["k"][0, :900, :, 0] = slope * (torch.arange(900, device="cuda")[:, None] - 450)
@@ -292,7 +305,7 @@ def test_results_repeat_exactly(backend, lengths):
 
 
 @pytest.mark.parametrize("window", [None, 128])
-@pytest.mark.parametrize("queries", [1, 100])
+@pytest.mark.parametrize("queries", [1, 3, 7, 100])
 def test_a_graph_replays_with_other_lengths(backend, queries, window):
     inputs = attention_inputs([(queries, 20000)] * 3, window=window)
     inputs["max_seqlen_k"] = 131072
@@ -337,7 +350,8 @@ def test_each_call_sees_the_output_of_the_one_before(backend, lengths):
 def test_wild_metadata_stays_inside_the_tensors(backend, name):
     wild = [-(2**31), -7, -1, 0, 3, 60, 10**6, 2**31 - 1]
     draw = random.Random(name)
-    for lengths in ([(1, 300)] * 2, [(1, 9000), (1, 5)], [(60, 100), (1, 600), (30, 30)]):
+    drafts = [(7, 9000), *[(1, 5)] * 5]
+    for lengths in ([(1, 300)] * 2, [(1, 9000), (1, 5)], drafts, [(60, 100), (1, 600), (30, 30)]):
         inputs = attention_inputs(lengths, heads=8, kv_heads=1)
         good = inputs[name]
         for _ in range(3):
@@ -350,7 +364,10 @@ def test_wild_metadata_stays_inside_the_tensors(backend, name):
 
 def small_batch_for_each_kernel(head_dim, dtype):
     sms = torch.cuda.get_device_properties().multi_processor_count
+    # Enough sequences that two or four warps share their keys.
+    drafts = [[(queries, 9000), *[(1, 20)] * 5] for queries in (3, 5)]
     for lengths, options in [
+        *product(drafts, [{}, {"float8": True}]),
         ([(1, 300), (1, 20)], {}),
         ([(1, 9000), (1, 20)], {}),
         ([(30, 700), (1, 50), (50, 50)], {}),
