@@ -8,14 +8,13 @@ namespace archwheel::mxfp4_moe::direct {
 
 // Up to this many pairs, every block works out the routing for itself, which saves a launch.
 inline constexpr int kMaxSelfRoutedPairs = kWarpSize;
-inline constexpr int kSelfRoutedGroups = 1;
-inline constexpr int kPlannedGroups = 2;
-inline constexpr int kPlannedBatchPairs = kPlannedGroups * kGroupTokens;
+inline constexpr int kGroups = 2;
+inline constexpr int kBatchPairs = kGroups * kGroupTokens;
 
 struct Batch {
   int expert;
   int size;
-  int pairs[kPlannedBatchPairs];
+  int pairs[kBatchPairs];
 };
 
 // What plan_kernel writes.
@@ -59,18 +58,18 @@ __global__ __launch_bounds__(kMaxDirectPairs) void plan_kernel(const Params p, c
 
   const int expert = threadIdx.x;
   if (const int count = shared.pair_counts[expert]; count > 0) {
-    int batch = atomicAdd(&shared.batch_count, ceil_div(count, kPlannedBatchPairs));
+    int batch = atomicAdd(&shared.batch_count, ceil_div(count, kBatchPairs));
     shared.first_batch[expert] = batch;
-    for (int left = count; left > 0; left -= kPlannedBatchPairs, ++batch) {
+    for (int left = count; left > 0; left -= kBatchPairs, ++batch) {
       plan.batches[batch].expert = expert;
-      plan.batches[batch].size = left < kPlannedBatchPairs ? left : kPlannedBatchPairs;
+      plan.batches[batch].size = left < kBatchPairs ? left : kBatchPairs;
     }
   }
   __syncthreads();
 
   if (chosen != kNoExpert) {
-    Batch& batch = plan.batches[shared.first_batch[chosen] + place / kPlannedBatchPairs];
-    batch.pairs[place % kPlannedBatchPairs] = pair;
+    Batch& batch = plan.batches[shared.first_batch[chosen] + place / kBatchPairs];
+    batch.pairs[place % kBatchPairs] = pair;
   }
   if (threadIdx.x == 0) *plan.batch_count = shared.batch_count;
 }
@@ -134,7 +133,6 @@ struct Assignment {
     __syncthreads();
     if (warp == 0) {
       // A lane for each pair. The first pair of each batch is its leader.
-      constexpr int kBatchPairs = kSelfRoutedGroups * kGroupTokens;
       const int expert = lane < p.pairs ? choices[lane].expert : kNoExpert;
       const unsigned lower_lanes = (1u << lane) - 1;
       const unsigned alike = __match_any_sync(kAllLanes, expert);

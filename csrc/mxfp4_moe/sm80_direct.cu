@@ -26,11 +26,10 @@ struct Work {
   float* expert_outputs;  // [pairs, hidden]
 };
 
-template <int Groups>
 struct Shared {
   union {
     Ring ring;
-    float4 sums[Groups * kGroupTokens][kStripQuads + 1];
+    float4 sums[kBatchPairs][kStripQuads + 1];
   } warps[kWarps];
   Assignment assignment;
 };
@@ -44,62 +43,54 @@ __device__ inline void prefetch_token(const Params& p, int token) {
   }
 }
 
-// A lane's columns of its token in each group, for one step. They come through L1, since the
-// block's other strips need the same ones.
-template <int Groups>
-struct TokenStep {
+// The main loop: a warp multiplies its part of a strip by the first `Groups` groups of tokens.
+template <class T, int Groups>
+__device__ inline void multiply(StripSums<kGroups>& sums, WeightStream& stream,
+                                const uint4* (&rows)[kGroups], int blocks) {
+  // A lane's columns of its token in each group, each replaced by the next step's once it is used.
+  // They come through L1, since the block's other strips need the same ones.
   uint4 columns[kStepBlocks][Groups];
-
-  __device__ void load(const uint4* (&rows)[Groups], int blocks, int groups) {
+  // Two groups leave SM 8.0 no registers to hold all of them while the ring is refilled.
+  constexpr int kAhead = Groups == 1 ? kStepBlocks : kStepBlocks - 1;
+  const auto load_columns = [&](int block) {
 #pragma unroll
     for (int group = 0; group < Groups; ++group) {
-#pragma unroll
-      for (int i = 0; i < kStepBlocks; ++i) {
-        const bool is_used = i < blocks && (group == 0 || group < groups);
-        columns[i][group] = is_used ? __ldca(rows[group] + i * kBlockVectors) : uint4{};
-      }
-      rows[group] += kStepBlocks * kBlockVectors;
+      if (block < blocks)
+        columns[block % kStepBlocks][group] = __ldca(rows[group] + block * kBlockVectors);
     }
-  }
-};
-
-// The main loop: a warp multiplies its part of a strip by the batch's tokens.
-template <class T, int Groups>
-__device__ inline void multiply(StripSums<Groups>& sums, WeightStream& stream,
-                                const uint4* (&rows)[Groups], int blocks, int groups) {
-  constexpr bool kLoadsAhead = Groups == 1;  // for which two groups leave no registers
-  TokenStep<Groups> next;
-  if (kLoadsAhead) next.load(rows, blocks, groups);
+  };
   const auto step = [&](int count) {
-    if (!kLoadsAhead) next.load(rows, count, groups);
-    const TokenStep<Groups> tokens = next;
-    if (kLoadsAhead && count == kStepBlocks) next.load(rows, blocks - count, groups);
+    if (count > kAhead) load_columns(kAhead);
     stream.wait_for_step();
 #pragma unroll
     for (int i = 0; i < kStepBlocks; ++i) {
-      if (i >= count) continue;  // with `break`, SM 10.0 and later put `tokens` in local memory
+      if (i >= count) continue;  // with `break`, SM 10.0 and later put `columns` in local memory
       Fragments weights;
       decode<T>(stream.tile(i), weights);
 #pragma unroll
       for (int group = 0; group < Groups; ++group) {
-        const uint4 x = tokens.columns[i][group];
-        if (group == 0 || group < groups)
-          multiply_group<T>(sums, group, weights, {x.x, x.y, x.z, x.w});
+        const uint4 x = columns[i][group];
+        multiply_group<T>(sums, group, weights, {x.x, x.y, x.z, x.w});
       }
+      if (count == kStepBlocks && i < kAhead) load_columns(kStepBlocks + i);
     }
   };
+#pragma unroll
+  for (int i = 0; i < kAhead; ++i) load_columns(i);
 #pragma unroll 1
   for (; blocks >= kStepBlocks; blocks -= kStepBlocks) {
     step(kStepBlocks);
     stream.advance();
+#pragma unroll
+    for (int group = 0; group < Groups; ++group) rows[group] += kStepBlocks * kBlockVectors;
   }
   if (blocks > 0) step(blocks);
   __syncwarp();
 }
 
 // Adds up the parts of a strip, which its warps have left in shared memory, and stores it.
-template <class T, int Groups>
-__device__ inline void store_strip(const Params& p, const Work& work, const Shared<Groups>& shared,
+template <class T>
+__device__ inline void store_strip(const Params& p, const Work& work, const Shared& shared,
                                    int strip, int parts, const QuadTerms& terms) {
   constexpr int kTokensAtOnce = kWarpSize / kStripQuads;
   const auto& [choices, task, batch] = shared.assignment;
@@ -126,8 +117,8 @@ __device__ inline void store_strip(const Params& p, const Work& work, const Shar
 }
 
 // The block's task, from its weights to its stored results. Ends with a barrier.
-template <class T, int Groups>
-__device__ inline void project(const Params& p, const Work& work, Shared<Groups>& shared) {
+template <class T>
+__device__ inline void project(const Params& p, const Work& work, Shared& shared) {
   const auto& [choices, task, batch] = shared.assignment;
   const bool is_down = warp_uniform(task.is_down);
   const Weights& weights = is_down ? p.down : p.gate_up;
@@ -145,9 +136,9 @@ __device__ inline void project(const Params& p, const Work& work, Shared<Groups>
                       blocks);
   const StripTerms strip_terms(weights, batch.expert, read_strip);
 
-  const uint4* rows[Groups];
+  const uint4* rows[kGroups];
 #pragma unroll
-  for (int group = 0; group < Groups; ++group) {
+  for (int group = 0; group < kGroups; ++group) {
     const int pair = batch.pairs[min(group * kGroupTokens + lane / 4, batch.size - 1)];
     const uint16_t* row =
         is_down ? work.activations + pair * p.intermediate : token_row(p, pair / p.routing.top_k);
@@ -158,11 +149,12 @@ __device__ inline void project(const Params& p, const Work& work, Shared<Groups>
     if (is_down) work.progress.wait_for_gate_up(task.batch_index, work.splits.gate_up.slices);
   }
   if (is_down) __syncthreads();
-  StripSums<Groups> sums = {};
-  multiply<T>(sums, stream, rows, blocks, ceil_div(warp_uniform(batch.size), kGroupTokens));
+  StripSums<kGroups> sums = {};
+  warp_uniform(batch.size) <= kGroupTokens ? multiply<T, 1>(sums, stream, rows, blocks)
+                                           : multiply<T, kGroups>(sums, stream, rows, blocks);
 
 #pragma unroll
-  for (int i = 0; i < 2 * Groups; ++i) {
+  for (int i = 0; i < 2 * kGroups; ++i) {
     shared.warps[warp].sums[i / 2 * kGroupTokens + lane % 4 * 2 + i % 2][lane / 4] =
         quad_sums(sums, i / 2, i % 2);
   }
@@ -207,20 +199,19 @@ __device__ inline void combine(const Params& p, const Work& work, int slice,
   }
 }
 
-template <class T, int Groups>
+template <class T, bool SelfRouted>
 __global__ __launch_bounds__(kThreads,
                              kBlocksPerSm) void moe_kernel(const __grid_constant__ Params p,
                                                            const __grid_constant__ Work work) {
-  constexpr bool kSelfRouted = Groups == kSelfRoutedGroups;
   constexpr int kLastWarp = kWarps - 1;
   extern __shared__ uint4 memory[];
-  auto& shared = *reinterpret_cast<Shared<Groups>*>(memory);
+  auto& shared = *reinterpret_cast<Shared*>(memory);
   Assignment& assignment = shared.assignment;
   allow_next_kernel();
   wait_for_previous_kernel();
   if (blockIdx.x < p.tokens) prefetch_token(p, blockIdx.x);
   if (blockIdx.x == 0 && warp_index() == kLastWarp) work.progress.clear();
-  kSelfRouted ? assignment.route(p, work.splits) : assignment.read(work.plan, work.splits);
+  SelfRouted ? assignment.route(p, work.splits) : assignment.read(work.plan, work.splits);
   const Task& task = assignment.task;
   if (task.has_batch()) {
     project<T>(p, work, shared);
@@ -237,7 +228,7 @@ __global__ __launch_bounds__(kThreads,
   const bool is_last = threadIdx.x == 0 && work.progress.finish_down(task.slice, task.batch_count);
   if (!__syncthreads_or(is_last)) return;
   if (threadIdx.x == kLastWarp * kWarpSize) work.progress.end_slice();
-  combine<T>(p, work, task.slice, kSelfRouted ? assignment.choices : work.plan.choices);
+  combine<T>(p, work, task.slice, SelfRouted ? assignment.choices : work.plan.choices);
 }
 
 // Long parts waste the least on starting and ending, so K is split only to fill the GPU.
@@ -257,9 +248,8 @@ Split choose_split(const Weights& weights, int batches, const Device& device) {
   return {.slices = ceil_div(weights.strips << bits, kWarps), .part_bits = bits};
 }
 
-template <class T, int Groups>
+template <class T, bool SelfRouted>
 void run_with(const Params& p, Context& context) {
-  constexpr int kBatchPairs = Groups * kGroupTokens;
   const int experts = std::min(p.routing.experts, p.pairs);
   const int most_batches = experts + (p.pairs - experts) / kBatchPairs;
   const Splits splits = {choose_split(p.gate_up, most_batches, context.device()),
@@ -274,13 +264,13 @@ void run_with(const Params& p, Context& context) {
            ScratchArray{work.progress.counters, work.progress.counter_count()},
            ScratchArray{work.activations, p.pairs * p.intermediate},
            ScratchArray{work.expert_outputs, p.pairs * p.hidden});
-  if (Groups == kPlannedGroups) {
+  if (!SelfRouted) {
     launch<plan_kernel, sizeof(PlanShared)>(context, {.grid = 1, .block = kMaxDirectPairs}, p,
                                             work.plan);
   }
   const unsigned blocks = most_batches * (splits.gate_up.slices + splits.down.slices);
-  launch<moe_kernel<T, Groups>, sizeof(Shared<Groups>)>(
-      context, {.grid = blocks, .block = kThreads}, p, work);
+  launch<moe_kernel<T, SelfRouted>, sizeof(Shared)>(context, {.grid = blocks, .block = kThreads}, p,
+                                                    work);
 }
 
 bool suits(const Params& p) {
@@ -297,8 +287,7 @@ bool suits(const Params& p) {
 
 void run(const Params& p, Context& context) {
   with_dtype(p.dtype, [&]<class T>() {
-    p.pairs <= kMaxSelfRoutedPairs ? run_with<T, kSelfRoutedGroups>(p, context)
-                                   : run_with<T, kPlannedGroups>(p, context);
+    p.pairs <= kMaxSelfRoutedPairs ? run_with<T, true>(p, context) : run_with<T, false>(p, context);
   });
 }
 
