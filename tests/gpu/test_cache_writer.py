@@ -7,7 +7,7 @@ pytest.importorskip("triton")
 
 from archwheel import ops
 from archwheel.triton_kernels.cache_writer import Rotation, write_cache
-from archwheel.triton_kernels.norm import add_and_norm
+from archwheel.triton_kernels.norm import add_and_norm, add_norm_and_route
 from tests.integrations import cache_writer
 
 
@@ -31,6 +31,12 @@ def test_the_norm_matches_torch(dtype, width):
     cache_writer.check_the_norm_matches_torch("cuda", dtype, width)
 
 
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16], ids=str)
+@pytest.mark.parametrize(("tokens", "experts"), [(1, 32), (3, 6), (64, 32), (65, 32), (16, 128)])
+def test_the_router_in_the_norm_matches_torch(dtype, tokens, experts):
+    cache_writer.check_the_router_in_the_norm_matches_torch("cuda", dtype, tokens, experts, 2880)
+
+
 def test_a_chain_that_starts_early_gives_what_one_in_strict_order_does(monkeypatch):
     """In a graph, where the kernels follow each other closely enough to overlap."""
     torch.manual_seed(0)
@@ -43,15 +49,19 @@ def test_a_chain_that_starts_early_gives_what_one_in_strict_order_does(monkeypat
 
     def chain():
         x, residual = start
-        pages = x.new_zeros(2, 1, 16, 1, 64)
-        for _ in range(steps):
+        pages, logits = x.new_zeros(2, 1, 16, 1, 64), x.new_zeros(steps, 4, 32)
+        for step in range(steps):
             total, normed, rotated = x.new_empty(3, *x.shape)
-            add_and_norm(x, residual, gain, 1e-5, total, normed)
+            norm = x, residual, gain, 1e-5, total, normed
+            if step % 2:
+                add_norm_and_route(*norm, weight[:32], gain[:32], logits[step])
+            else:
+                add_and_norm(*norm)
             heads = ops.fused_a_gemm(normed, weight).view(4, -1, 64)
             rotation = Rotation(slots, turns, heads, rotated.view(heads.shape))
             write_cache(heads[:, :1], heads[:, 1:2], *pages, slots, scale, scale, rotation)
             x, residual = ops.fused_a_gemm(rotated, weight), total
-        return x, pages
+        return x, pages, logits
 
     with monkeypatch.context() as patch:
         patch.setenv("ARCHWHEEL_DEPENDENT_LAUNCH", "0")

@@ -3,7 +3,7 @@
 import torch
 
 from archwheel.triton_kernels.cache_writer import Rotation, write_cache
-from archwheel.triton_kernels.norm import add_and_norm
+from archwheel.triton_kernels.norm import add_and_norm, add_norm_and_route
 
 
 def check_every_number_rounds_as_in_torch(device, dtype):
@@ -73,3 +73,19 @@ def check_the_norm_matches_torch(device, dtype, width):
     expected = torch.nn.functional.rms_norm(exact, [width], weight.float(), 1e-5)
     torch.testing.assert_close(total, exact.to(dtype))
     torch.testing.assert_close(normed, expected.to(dtype))
+
+
+def check_the_router_in_the_norm_matches_torch(device, dtype, tokens, experts, width):
+    torch.manual_seed(0)
+    x, residual = torch.randn(tokens, 2 * width, device=device).to(dtype).chunk(2, dim=1)
+    weight, *router = (
+        torch.randn(shape, device=device).to(dtype) for shape in (width, (experts, width), experts)
+    )
+    rows, expected_rows = x.new_full((2, 2, *x.shape), torch.nan)
+    logits, beyond = x.new_full((tokens + 1, experts), torch.nan).split([tokens, 1])
+    add_norm_and_route(x, residual, weight, 1e-5, *rows, *router, logits)
+    add_and_norm(x, residual, weight, 1e-5, *expected_rows)
+    torch.testing.assert_close(rows, expected_rows)
+    exact = torch.nn.functional.linear(*(each.float() for each in (rows[1], *router)))
+    torch.testing.assert_close(logits.float(), exact, rtol=1e-2, atol=1e-2 * width**0.5 / 8)
+    assert beyond.isnan().all()

@@ -53,9 +53,10 @@ def engine_and_expected_logits(
     return logits, expected, engine.stdout
 
 
-def assert_served_by_the_plugin(log):
+def assert_served_by_the_plugin(log, ranks=1):
     assert "archwheel serves gpt-oss's attention and experts" in log
-    assert "fused-A takes 7 of 7 projections" in log
+    projections = 5 if ranks == 1 else 7  # one rank's norms take its two routers
+    assert f"fused-A takes {projections} of {projections} projections" in log
     if Version(version("vllm")) >= Version("0.35"):  # the first to list each layer's back end
         assert "CUSTOM" in log and "ArchwheelMoEMethod" in log
 

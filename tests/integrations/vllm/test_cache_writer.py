@@ -12,13 +12,15 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 from archwheel.triton_kernels.cache_writer import write_kernel
-from archwheel.triton_kernels.norm import norm_kernel
+from archwheel.triton_kernels.norm import norm_kernel, routing_norm_kernel
 
 heads = {"heads": 8, "padded_heads": 8, "query_heads": 64, "padded_query_heads": 64, "dim": 64}
 writer = ["*bf16"] * 2 + ["*u8"] * 2 + ["*i64", "*fp32", "*fp32", "*i64", "*fp32"] + ["*bf16"] * 2
+norm, row = ["*bf16"] * 5 + ["i32", "i32", "fp32"], {"width": 2880, "padded_width": 4096}
 for kernel, types, sizes in (
     (write_kernel, writer + ["i32"] * 9, heads | {"page_size": 16, "scale_count": 1}),
-    (norm_kernel, ["*bf16"] * 5 + ["i32", "i32", "fp32"], {"width": 2880, "padded_width": 4096}),
+    (norm_kernel, norm, row),
+    (routing_norm_kernel, norm + ["*bf16"] * 3, row | {"experts": 32, "own_experts": 4}),
 ):
     signature = dict(zip(kernel.arg_names, types + ["constexpr"] * (len(sizes) + 1), strict=True))
     for sm in (80, 86, 90, 120):
@@ -47,6 +49,13 @@ def test_rope_turns_queries_and_keys(cache_dtype):
 @pytest.mark.parametrize(("dtype", "width"), [(torch.bfloat16, 2880), (torch.float16, 64)], ids=str)
 def test_the_norm_matches_torch(dtype, width):
     cache_writer.check_the_norm_matches_torch("cpu", dtype, width)
+
+
+@pytest.mark.parametrize(("tokens", "experts"), [(1, 32), (3, 6), (17, 128)])
+def test_the_router_in_the_norm_matches_torch(tokens, experts):
+    cache_writer.check_the_router_in_the_norm_matches_torch(
+        "cpu", torch.float16, tokens, experts, 96
+    )
 
 
 def test_they_compile_for_gpus_with_and_without_e4m3_and_dependent_launch(tmp_path):

@@ -26,7 +26,7 @@ def test_two_ranks_generate_what_stock_transformers_does(tmp_path):
         enforce_eager=True,
         compilation_config={"custom_ops": ["none"]},
     )
-    assert_served_by_the_plugin(log)
+    assert_served_by_the_plugin(log, ranks=2)
     assert_within_rounding(logits, expected)
 
 

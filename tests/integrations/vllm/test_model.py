@@ -6,28 +6,36 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from archwheel.integrations.vllm import model
 from archwheel.integrations.vllm.model import FusedALinearMethod, RopeInTheCacheWriter, takes_norms
 from archwheel.integrations.vllm.norm import OverlappingNorm
 from benchmarks.gpt_oss_checkpoint import TINY, write_checkpoint
 
 
-def on_fused_a(model):
+def on_fused_a(loaded):
     return {
         name.rpartition(".")[2]: layer
-        for name, layer in model.named_modules()
+        for name, layer in loaded.named_modules()
         if isinstance(getattr(layer, "quant_method", None), FusedALinearMethod)
     }
 
 
-def test_it_takes_the_attentions_projections_the_routers_and_the_head(configure, load_model):
-    assert on_fused_a(load_model(configure())).keys() == {"qkv_proj", "o_proj", "router", "lm_head"}
+def stored_router(checkpoint):
+    stored = load_file(max(checkpoint.glob("*.safetensors")))
+    return [stored[f"model.layers.1.mlp.router.{name}"] for name in ("weight", "bias")]
+
+
+def test_it_takes_the_attentions_projections_and_the_head(configure, load_model):
+    assert on_fused_a(load_model(configure())).keys() == {"qkv_proj", "o_proj", "lm_head"}
 
 
 @torch.inference_mode()
-def test_a_padded_router_gives_the_checkpoints_logits(configure, load_model, checkpoint):
-    router = load_model(configure()).model.layers[-1].mlp.router
-    stored = load_file(max(checkpoint.glob("*.safetensors")))
-    weight, bias = (stored[f"model.layers.1.mlp.router.{name}"] for name in ("weight", "bias"))
+def test_beside_vllms_norms_a_padded_router_gives_the_checkpoints_logits(
+    configure, load_model, checkpoint, monkeypatch
+):
+    monkeypatch.setattr(model, "takes_norms", lambda config: False)
+    router = on_fused_a(load_model(configure()))["router"]
+    weight, bias = stored_router(checkpoint)
     x = torch.randn(3, TINY.hidden_size).bfloat16()
     expected = torch.nn.functional.linear(x, weight, bias)
     torch.testing.assert_close(router(x), expected)
@@ -66,18 +74,39 @@ def test_one_compiled_graph_serves_small_and_large_batches(configure, load_model
 
 
 @torch.inference_mode()
-@pytest.mark.parametrize("name", ["input_layernorm", "post_attention_layernorm"])
 def test_a_norm_gives_what_vllms_does_with_the_checkpoints_weight(
-    configure, load_model, checkpoint, name
+    configure, load_model, checkpoint
 ):
-    norm = getattr(load_model(configure()).model.layers[-1], name)
-    stored = load_file(max(checkpoint.glob("*.safetensors")))[f"model.layers.1.{name}.weight"]
+    norm = load_model(configure()).model.layers[-1].input_layernorm
+    stored = load_file(max(checkpoint.glob("*.safetensors")))[
+        "model.layers.1.input_layernorm.weight"
+    ]
     assert isinstance(norm, OverlappingNorm) and torch.equal(norm.weight, stored)
     x, residual = torch.randn(2, 5, TINY.hidden_size).bfloat16()
     compiled = torch.compile(norm, backend="aot_eager", fullgraph=True)
     expected = norm.forward_native(x.clone(), residual.clone())
     torch.testing.assert_close(compiled(x, residual), expected, rtol=2e-2, atol=1e-5)
     torch.testing.assert_close(norm(x), norm.forward_native(x))
+
+
+@torch.inference_mode()
+def test_one_compiled_graph_norms_and_routes_small_and_large_batches(
+    configure, load_model, checkpoint
+):
+    norm = load_model(configure()).model.layers[-1].post_attention_layernorm
+    stored = load_file(max(checkpoint.glob("*.safetensors")))
+    assert torch.equal(norm.weight, stored["model.layers.1.post_attention_layernorm.weight"])
+    compiled = torch.compile(norm, backend="aot_eager", fullgraph=True)
+    for stance, tokens in (("default", 300), ("fail_on_recompile", 2)):
+        x, residual = (torch.randn(tokens, TINY.hidden_size).bfloat16() for _ in range(2))
+        expected = norm.forward_native(x.clone(), residual.clone())
+        for each in (x, residual):
+            torch._dynamo.mark_dynamic(each, 0)
+        with torch.compiler.set_stance(stance):
+            (normed, logits), total = compiled(x, residual)
+        torch.testing.assert_close((normed, total), expected, rtol=2e-2, atol=1e-5)
+        routed = torch.nn.functional.linear(normed, *stored_router(checkpoint))
+        torch.testing.assert_close(logits, routed)
 
 
 def test_more_ranks_keep_vllms_norms(configure):

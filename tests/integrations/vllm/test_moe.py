@@ -50,9 +50,10 @@ def x():
 def test_vllms_block_matches_the_reference(configure, load_model, wide_checkpoint, whole, x):
     config = configure(wide_checkpoint)
     block = load_model(config).model.layers[0].mlp
+    logits = torch.nn.functional.linear(x, block.router.weight, block.router.bias)
     with set_forward_context(None, config):
-        out = block(x)
-    assert_close(out, ops.reference.mxfp4_moe(x, whole, router_logits=block.router(x)))
+        out = block((x, logits))
+    assert_close(out, ops.reference.mxfp4_moe(x, whole, router_logits=logits))
     held = sum(parameter.nbytes for parameter in block.experts.parameters())
     assert held == whole.nbytes
 
@@ -80,7 +81,7 @@ def test_the_setting_quantises_a_large_batch(
     monkeypatch.setenv("ARCHWHEEL_MOE_ACTIVATIONS", "mxfp8")
     config, x = configure(wide_checkpoint), x.repeat(16, 1)
     block = load_model(config).model.layers[0].mlp
+    logits = torch.nn.functional.linear(x, block.router.weight, block.router.bias)
     with set_forward_context(None, config):
-        out = block(x)
-    logits = block.router(x)
+        out = block((x, logits))
     assert_close(out, ops.reference.mxfp4_moe(x, whole, router_logits=logits, activations="mxfp8"))

@@ -14,12 +14,11 @@ from archwheel.ops.gemm import SIZE_MULTIPLE
 from . import LOG_NAME
 from .attention import SinkAttentionImpl
 from .moe import ArchwheelMxfp4Config
-from .norm import OverlappingNorm
+from .norm import OverlappingNorm, RoutedMlp, RoutingNorm
 
 _log = init_logger(LOG_NAME)
 
-_PROJECTIONS = ("qkv_proj", "o_proj", "router", "lm_head")
-_NORMS = ("input_layernorm", "post_attention_layernorm")
+_PROJECTIONS = ("qkv_proj", "o_proj", "lm_head")
 
 
 class GptOssForCausalLM(gpt_oss.GptOssForCausalLM):
@@ -28,23 +27,22 @@ class GptOssForCausalLM(gpt_oss.GptOssForCausalLM):
     def __init__(self, vllm_config: VllmConfig, prefix: str = "") -> None:
         super().__init__(vllm_config=vllm_config, prefix=prefix)
         if takes_projections(vllm_config):
-            self._give_projections_to_fused_a()
+            routers = () if takes_norms(vllm_config) else ("router",)
+            self._give_to_fused_a((*_PROJECTIONS, *routers))
         for block in self.model.layers:
             if not isinstance(block, gpt_oss.TransformerBlock):  # another pipeline stage's
                 continue
             if takes_norms(vllm_config):
-                for name in _NORMS:
-                    norm = getattr(block, name)
-                    setattr(block, name, OverlappingNorm(norm.hidden_size, norm.variance_epsilon))
+                _replace_norms(block)
             if takes_rope(vllm_config) and isinstance(block.attn.attn.impl, SinkAttentionImpl):
                 block.attn.rotary_emb = RopeInTheCacheWriter(block.attn)
 
-    def _give_projections_to_fused_a(self) -> None:
+    def _give_to_fused_a(self, kinds: tuple[str, ...]) -> None:
         taken = total = 0
         for name, layer in self.named_modules():
             kind = name.rpartition(".")[2]
             # Another pipeline stage's head is a placeholder with no method.
-            if kind not in _PROJECTIONS or not hasattr(layer, "quant_method"):
+            if kind not in kinds or not hasattr(layer, "quant_method"):
                 continue
             total += 1
             is_router = kind == "router"
@@ -70,6 +68,14 @@ def takes_rope(config: VllmConfig) -> bool:
     return getattr(config.speculative_config, "method", None) != "draft_model"
 
 
+def _replace_norms(block: gpt_oss.TransformerBlock) -> None:
+    first, router = block.input_layernorm, block.mlp.router
+    block.input_layernorm = OverlappingNorm(first.hidden_size, first.variance_epsilon)
+    router.quant_method = UnpackedLinearMethod()
+    block.post_attention_layernorm = RoutingNorm(block.post_attention_layernorm, router)
+    block.mlp = RoutedMlp(block.mlp)
+
+
 class RopeInTheCacheWriter(torch.nn.Module):
     """Stands in the place of a layer's RoPE, and hands it to that layer's attention."""
 
@@ -84,10 +90,12 @@ class RopeInTheCacheWriter(torch.nn.Module):
         return query, key
 
 
-class FusedALinearMethod(UnquantizedLinearMethod):
+class UnpackedLinearMethod(UnquantizedLinearMethod):
     def process_weights_after_loading(self, layer: torch.nn.Module) -> None:
-        """The op reads the weight as it was loaded."""
+        """Our kernels read the weight as it was loaded."""
 
+
+class FusedALinearMethod(UnpackedLinearMethod):
     def apply(
         self, layer: torch.nn.Linear, x: torch.Tensor, bias: torch.Tensor | None = None
     ) -> torch.Tensor:

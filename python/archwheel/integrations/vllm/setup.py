@@ -65,7 +65,11 @@ class _GptOssOnArchwheel(GptOssForCausalLMConfig):
 
         # Part of the compile cache's key: vLLM's own experts pad the hidden size, and ours do not.
         if isinstance(extra := vllm_config.additional_config, dict):
-            further = {"projections": takes_projections, "norms": takes_norms, "RoPE": takes_rope}
+            further = {
+                "projections": takes_projections,
+                "norms and routers": takes_norms,
+                "RoPE": takes_rope,
+            }
             taken = [part for part, takes in further.items() if takes(vllm_config)]
             vllm_config.additional_config = {**extra, "archwheel": parts + taken}
         if vllm_config.model_config.dtype == torch.float16:
