@@ -197,6 +197,8 @@ __device__ inline void decode_keys(const Params& p, const Team& team, const RowB
   store_partial_rows(softmax[0], block.rows,
                      [&](int row) -> auto& { return ours.result.rows[first_row + row]; });
   if (lane_index() < kWarpRows) ours.result.sinks_log2[first_row + lane_index()] = sink_log2;
+  // The block's barrier follows, but racecheck needs this one too once a crew has had its own.
+  if (Crew > 1) sync_crew();
 }
 
 // Calls `visit(row, quad)` once in the team for each four columns of each row.

@@ -368,8 +368,8 @@ def small_batch_for_each_kernel(head_dim, dtype):
     drafts = [[(queries, 9000), *[(1, 20)] * 5] for queries in (3, 5)]
     for lengths, options in [
         *product(drafts, [{}, {"float8": True}]),
-        ([(1, 300), (1, 20)], {}),
-        ([(1, 9000), (1, 20)], {}),
+        ([(2, 300), (1, 20)], {}),
+        ([(2, 9000), (1, 20)], {}),
         ([(30, 700), (1, 50), (50, 50)], {}),
         ([(270, 2000)], {}),
         ([(20, 2000)], {}),
