@@ -14,7 +14,7 @@ from archwheel.triton_kernels.dependent_launch import (
 )
 
 _EXPERTS_A_PROGRAM = 4
-# Each token reads the whole router again. Past this, a matrix product of its own is faster.
+# Each token reads the whole router again. This is the most at which that was measured to pay.
 _MOST_FUSED_LOGITS = 2048
 
 
@@ -119,7 +119,7 @@ def routing_norm_kernel(
     )
     bias = tl.load(router_bias + expert, is_expert).to(tl.float32)
     wait_for_previous_kernel(dependent)
-    # Only now, or the experts' blocks would crowd onto the SMs that the last kernel left first.
+    # Only now, since the experts have nothing to prefetch before they know the routing.
     allow_next_kernel(dependent)
     row = _load_sum(x + token * x_stride, residual + token * residual_stride, column, inside)
     stored = inside & (tl.program_id(0) == 0)

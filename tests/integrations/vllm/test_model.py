@@ -20,9 +20,12 @@ def on_fused_a(loaded):
     }
 
 
+def in_last_layer(checkpoint, name):
+    return load_file(max(checkpoint.glob("*.safetensors")))[f"model.layers.1.{name}"]
+
+
 def stored_router(checkpoint):
-    stored = load_file(max(checkpoint.glob("*.safetensors")))
-    return [stored[f"model.layers.1.mlp.router.{name}"] for name in ("weight", "bias")]
+    return [in_last_layer(checkpoint, f"mlp.router.{name}") for name in ("weight", "bias")]
 
 
 def test_it_takes_the_attentions_projections_and_the_head(configure, load_model):
@@ -78,9 +81,7 @@ def test_a_norm_gives_what_vllms_does_with_the_checkpoints_weight(
     configure, load_model, checkpoint
 ):
     norm = load_model(configure()).model.layers[-1].input_layernorm
-    stored = load_file(max(checkpoint.glob("*.safetensors")))[
-        "model.layers.1.input_layernorm.weight"
-    ]
+    stored = in_last_layer(checkpoint, "input_layernorm.weight")
     assert isinstance(norm, OverlappingNorm) and torch.equal(norm.weight, stored)
     x, residual = torch.randn(2, 5, TINY.hidden_size).bfloat16()
     compiled = torch.compile(norm, backend="aot_eager", fullgraph=True)
@@ -94,8 +95,7 @@ def test_one_compiled_graph_norms_and_routes_small_and_large_batches(
     configure, load_model, checkpoint
 ):
     norm = load_model(configure()).model.layers[-1].post_attention_layernorm
-    stored = load_file(max(checkpoint.glob("*.safetensors")))
-    assert torch.equal(norm.weight, stored["model.layers.1.post_attention_layernorm.weight"])
+    assert torch.equal(norm.weight, in_last_layer(checkpoint, "post_attention_layernorm.weight"))
     compiled = torch.compile(norm, backend="aot_eager", fullgraph=True)
     for stance, tokens in (("default", 300), ("fail_on_recompile", 2)):
         x, residual = (torch.randn(tokens, TINY.hidden_size).bfloat16() for _ in range(2))
