@@ -23,6 +23,9 @@ struct DecodeShape {
   static constexpr int kThreads = kWarps * kWarpSize;
 };
 
+// Up to here, leaving a sequence's keys to one block costs less than a second launch to merge them.
+inline int most_unsplit_keys(const Params& p) { return p.head_dim == 64 ? 1536 : 768; }
+
 // Consecutive warps of a block.
 struct Team {
   int first_warp;

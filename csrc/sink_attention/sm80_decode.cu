@@ -162,7 +162,7 @@ SplitPlan plan_splits(const Params& p, const DecodeGrid& grid, const Teams& team
   const int multiprocessors = context.device().multiprocessors;
   const int64_t unsplit_blocks = int64_t{p.batch} * teams.blocks.value;
   const int min_share = unsplit_blocks > wave ? kMinShareOfWaves : kMinShare;
-  if (p.max_visible_keys() < 2 * min_share) return {};
+  if (p.max_visible_keys() < std::max(2 * min_share, most_unsplit_keys(p))) return {};
   // The more rows a block has, the less it can make up for an uneven cut.
   const bool one_each = unsplit_blocks * grid.block_rows.value <= multiprocessors * kWarpRows &&
                         unsplit_blocks * p.max_visible_keys() <= multiprocessors * kFewKeysPerSm;
@@ -205,9 +205,16 @@ void decode_in_crews(const Params& p, DecodeShare share, Context& context) {
 void decode(const Params& p, DecodeShare share, Context& context) {
   // So few keys are better read again for each 16 rows, by blocks that spread over more SMs.
   constexpr int kFewKeysPerSm = 512;
+  // The same holds for keys that are too few to split, where crews would leave SMs idle.
+  constexpr int kFewCrewsPercent = 75;
+  const int multiprocessors = context.device().multiprocessors;
   const int warps = ceil_div(share.tokens * p.group.value, kWarpRows);
-  const int64_t keys = int64_t{p.batch} * p.kv_heads * warps * p.max_visible_keys();
-  if (warps == 1 || keys / context.device().multiprocessors <= kFewKeysPerSm) {
+  const int64_t row_blocks = int64_t{p.batch} * p.kv_heads * warps;
+  const int64_t crews = row_blocks / std::min(warps, kDecodeRows / kWarpRows);
+  const bool leaves_sms_idle = p.max_visible_keys() < most_unsplit_keys(p) &&
+                               100 * crews <= kFewCrewsPercent * multiprocessors;
+  if (warps == 1 || leaves_sms_idle ||
+      row_blocks * p.max_visible_keys() / multiprocessors <= kFewKeysPerSm) {
     return decode_in_crews<1>(p, share, context);
   }
   warps == 2 ? decode_in_crews<2>(p, share, context) : decode_in_crews<4>(p, share, context);

@@ -71,10 +71,6 @@ __global__ void __launch_bounds__(DecodeShape<D>::kThreads, 2)
 
 void decode(const Params& p, DecodeShare share, Context& context) {
   constexpr int kMinSplitKeys = 128;
-  // Past this, leaving one long sequence to a few blocks could lose more than a second launch
-  // costs, unless they are enough to keep the memory busy. They are not if they must widen
-  // 8-bit keys, or read the same keys for several blocks of rows.
-  constexpr int kMaxSplitKeys = 1024;
   constexpr int kSmsPerBusyBlock = 3;
   const int multiprocessors = context.device().multiprocessors;
   const DecodeGrid grid(p, share, /*crew=*/1);
@@ -82,9 +78,11 @@ void decode(const Params& p, DecodeShare share, Context& context) {
   const int keys = p.max_visible_keys();
   const unsigned splits = std::bit_floor<unsigned>(
       std::min<int64_t>({kMaxCluster, keys / kMinSplitKeys, multiprocessors / unsplit_blocks}));
-  const bool suits_any_length = !p.float8 && grid.width.value == p.kv_heads &&
+  // A lone sequence's blocks may be enough to keep the memory busy. They are not if they must
+  // widen 8-bit keys, or read the same keys for several blocks of rows.
+  const bool suits_any_length = p.batch == 1 && !p.float8 && grid.width.value == p.kv_heads &&
                                 splits * grid.width.value * kSmsPerBusyBlock >= multiprocessors;
-  if (splits < 2 || (keys / splits > kMaxSplitKeys && !suits_any_length)) {
+  if (splits < 2 || (keys / splits > most_unsplit_keys(p) && !suits_any_length)) {
     return sm80::decode(p, share, context);
   }
   with_cache_type(p, [&]<class T, int D, bool Float8>() {

@@ -2,7 +2,7 @@
 
 import math
 import random
-from itertools import permutations, product
+from itertools import chain, permutations, product, starmap
 
 import pytest
 import torch
@@ -219,13 +219,15 @@ def test_empty_batches_and_caches(backend, lengths, page_size):
 
 @every_dtype
 @pytest.mark.parametrize("slope", [-0.2, 0.01, 0.2, 3])
-@pytest.mark.parametrize(("queries", "sequences"), [(1, 1), (7, 20), (700, 1)])
-def test_scores_that_keep_rising_or_falling(backend, dtype, slope, queries, sequences):
-    lengths = [(queries, 900)] * sequences
+@pytest.mark.parametrize(
+    ("queries", "keys", "sequences"), [(1, 900, 1), (1, 1700, 1), (7, 900, 60), (700, 900, 1)]
+)
+def test_scores_that_keep_rising_or_falling(backend, dtype, slope, queries, keys, sequences):
+    lengths = [(queries, keys)] * sequences
     inputs = attention_inputs(lengths, heads=16, kv_heads=2, page_size=None, dtype=dtype)
     # Only every other head sees the slope, so rows that rescale sit beside rows that do not.
     inputs["q"][:, :, 0] = 8 * (torch.arange(16, device="cuda") % 2)
-    inputs["k"][0, :900, :, 0] = slope * (torch.arange(900, device="cuda")[:, None] - 450)
+    inputs["k"][0, :, :, 0] = slope * (torch.arange(keys, device="cuda")[:, None] - keys // 2)
     inputs["sinks"].fill_(-math.inf)
     check(inputs, backend)
 
@@ -330,17 +332,17 @@ def test_each_call_sees_the_output_of_the_one_before(backend, lengths):
     inputs = attention_inputs(lengths)
     inputs["sinks"].fill_(-math.inf)
 
-    def chain(between):
+    def in_a_row(between):
         q = inputs["q"]
         for _ in range(6):
             q = ops.sink_attention(**inputs | {"q": q}, scale=2.0, backend=backend)
             between()
         return q
 
-    expected = chain(torch.cuda.synchronize)
+    expected = in_a_row(torch.cuda.synchronize)
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
-        actual = chain(lambda: None)
+        actual = in_a_row(lambda: None)
     graph.replay()
     assert torch.equal(actual, expected)
 
@@ -364,12 +366,11 @@ def test_wild_metadata_stays_inside_the_tensors(backend, name):
 
 def small_batch_for_each_kernel(head_dim, dtype):
     sms = torch.cuda.get_device_properties().multi_processor_count
-    # Enough sequences that two or four warps share their keys.
-    drafts = [[(queries, 9000), *[(1, 20)] * 5] for queries in (3, 5)]
+    # Too many sequences for clusters, with one, two and four warps to share their keys.
+    drafts = [[(queries, 3200), *[(1, 20)] * (sms // 3)] for queries in (2, 3, 5)]
     for lengths, options in [
         *product(drafts, [{}, {"float8": True}]),
         ([(2, 300), (1, 20)], {}),
-        ([(2, 9000), (1, 20)], {}),
         ([(30, 700), (1, 50), (50, 50)], {}),
         ([(270, 2000)], {}),
         ([(20, 2000)], {}),
@@ -380,7 +381,6 @@ def small_batch_for_each_kernel(head_dim, dtype):
         ([(24, 24)] * sms, {}),
         ([(32, 32)] * sms, {}),
         ([(1, 300), (1, 20)], {"float8": True}),
-        ([(1, 9000), (1, 20)], {"float8": True}),
         ([(40, 170)], {"float8": True}),
     ]:
         inputs = attention_inputs(
@@ -405,13 +405,27 @@ def test_many_short_sequences(backend):
     check(attention_inputs([(1, 40)] * 130), backend)
 
 
-def test_the_small_batches_reach_every_kernel(backend):
+def kernels_launched(batches, backend):
     with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        for head_dim, dtype in product(HEAD_DIMS, DTYPES):
-            for inputs in small_batch_for_each_kernel(head_dim, dtype):
-                attend(inputs, backend)
+        for inputs in batches:
+            attend(inputs, backend)
         torch.cuda.synchronize()
-    launched = {event.name for event in profile.events() if "sink_attention::" in event.name}
+    return [event.name for event in profile.events() if "sink_attention::" in event.name]
+
+
+def test_short_contexts_take_one_launch(backend):
+    batches = [
+        attention_inputs([(queries, 1300), *[(queries, 400)] * others])
+        for queries, others in product([1, 4, 7], [0, 4, 9, 20])
+    ]
+    assert len(kernels_launched(batches, backend)) == len(batches)
+    for inputs in batches:
+        check(inputs, backend)
+
+
+def test_the_small_batches_reach_every_kernel(backend):
+    each_type = starmap(small_batch_for_each_kernel, product(HEAD_DIMS, DTYPES))
+    launched = set(kernels_launched(chain.from_iterable(each_type), backend))
     variants = installed_manifest().ops["sink_attention"].variants
     (variant,) = (each for each in variants if backend == f"cuda:{each.name}")
     assert len(launched) == len(variant.kernels)
