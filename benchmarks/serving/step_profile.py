@@ -17,9 +17,9 @@ OTHER = "norms, RoPE, sampling and the rest"
 PARTS = {
     "cache write": r"write_kernel|reshape_and_cache",
     "attention": r"sink_attention|flash|fmha|attention|attn",
-    "experts, with routing": r"moe|matmul_ogs|^_matmul|humming|marlin|topk|routing|swiglu|bitmatrix"
-    r"|ragged|expert|^_reduce",
-    "projections, router and head": r"fused_a_gemm|nvjet|gemm|gemv|cublas|splitk",
+    "experts, with routing": r"moe|matmul_ogs|^_matmul|humming|marlin|topk|routing(?!_norm)|swiglu"
+    r"|bitmatrix|ragged|expert|^_reduce",
+    "projections, router and head": r"fused_a_gemm|routing_norm|nvjet|gemm|gemv|cublas|splitk",
 }
 _GPU_WORK = ("kernel", "gpu_memcpy", "gpu_memset")
 # vLLM names a step by its requests, and their tokens, in prefill and then in decode.

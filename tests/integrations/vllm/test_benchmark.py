@@ -79,3 +79,16 @@ def test_a_steps_parts_sum_to_its_span_though_kernels_overlap():
         OTHER: 2,
         IDLE: 5,
     }
+
+
+@pytest.mark.parametrize(
+    ("ours", "stocks"),
+    [
+        ("routing_norm_kernel", "nvjet_sm90_tst_64x8_64x16_1x1_h_bz_splitK_bias_TNT"),
+        ("norm_kernel", "triton_red_fused_fused_add_rms_norm_0"),
+        ("write_kernel", "void vllm::reshape_and_cache_flash_kernel<__nv_bfloat16>"),
+        ("archwheel::mxfp4_moe::direct::plan_kernel", "_combined_routing_compute_pow2"),
+    ],
+)
+def test_the_same_work_counts_as_the_same_part_on_both_sides(ours, stocks):
+    assert by_part({ours: 1}) == by_part({stocks: 1})
